@@ -65,12 +65,12 @@ static int cuda_device_id(const hk_frame *frame) {
   return -1;
 }
 
-hk_status hk_require_may_wait(hk_frame *frame, const char *reason) {
+hk_status hk_require_may_wait(hk_frame *frame, const char *subject, const char *predicate) {
   const bool forbidden = frame->context.capturing || (frame->call.flags & HK_CALL_NO_SYNC);
   if (!forbidden || hk_inferring(frame) || cuda_device_id(frame) < 0) return HK_OK;
   return hk_fail(frame, HK_ERR_WOULD_SYNC,
-                 "%s, so the call has to wait for the device, which %s forbids", reason,
-                 frame->context.capturing ? "graph capture" : "HK_CALL_NO_SYNC");
+                 "%s %s, so the call has to wait for the device, which %s forbids", subject,
+                 predicate, frame->context.capturing ? "graph capture" : "HK_CALL_NO_SYNC");
 }
 
 static hk_status enter_device(hk_frame *frame) {
@@ -78,12 +78,12 @@ static hk_status enter_device(hk_frame *frame) {
   if (device_id < 0 || hk_inferring(frame)) return HK_OK;
   HK_TRY(hk_cuda_enter(&frame->context, device_id, &frame->guard));
   if (!(frame->op->flags & HK_OP_CAPTURABLE))
-    return hk_require_may_wait(frame, "the op is not capturable");
-  return frame->call.fault ? HK_OK : hk_require_may_wait(frame, "hk_call.fault is NULL");
+    return hk_require_may_wait(frame, "the op", "is not capturable");
+  return frame->call.fault ? HK_OK : hk_require_may_wait(frame, "hk_call.fault", "is NULL");
 }
 
 hk_status hk_read_back(hk_frame *frame, void *to, const void *from, int64_t bytes) {
-  HK_TRY(hk_require_may_wait(frame, "the op reads a result back"));
+  HK_TRY(hk_require_may_wait(frame, "the op", "reads a result back"));
   if (hk_on_cuda(frame)) return hk_cuda_copy_and_wait(&frame->context, to, from, bytes);
   memcpy(to, from, bytes);
   return HK_OK;
@@ -98,7 +98,10 @@ hk_status hk_read_id(hk_frame *frame, const hk_ids *ids, int64_t position, int64
   return HK_OK;
 }
 
-hk_status hk_launch(hk_frame *frame, const hk_kernels *kernels, const void *job) {
+bool hk_on_cpu(const hk_frame *frame) { return !hk_on_cuda(frame); }
+
+hk_status hk_run_early(hk_frame *frame, const hk_kernels *kernels, const void *job) {
+  if (hk_inferring(frame)) return HK_OK;
   HK_TRY(hk_prepare_faults(frame));
   if (hk_on_cuda(frame)) return kernels->cuda(&frame->context, job);
   HK_TRY(kernels->cpu(&frame->context, job));
@@ -107,7 +110,7 @@ hk_status hk_launch(hk_frame *frame, const hk_kernels *kernels, const void *job)
 
 hk_status hk_run(hk_frame *frame, const hk_kernels *kernels, const void *job) {
   HK_TRY(hk_check_destinations_used(frame));
-  return hk_inferring(frame) ? HK_OK : hk_launch(frame, kernels, job);
+  return hk_run_early(frame, kernels, job);
 }
 
 static hk_status perform(hk_frame *frame, const hk_call *request) {

@@ -79,6 +79,8 @@ static hk_status explain(hk_frame *frame, hk_rule rule, uint32_t parameter, int6
     hk_append(&text, " is %" PRId64 ", and %" PRId64 " are needed", slot->value.as.i, position);
   } else if (subject == HK_ABOUT_ROW) {
     hk_append(&text, " breaks a rule at row %" PRId64, position);
+  } else if (rule == HK_RULE_COUNT_WIDTH) {
+    hk_append(&text, " is int32");
   } else if (subject == HK_ABOUT_ARGUMENT || position >= slot->view.num_rows) {
     hk_append(&text, " does not fit the graph");
   } else {

@@ -8,7 +8,7 @@
 // More than any one tensor can hold, and small enough that sums of a few sizes cannot overflow.
 #define HK_MAX_BYTES (INT64_C(1) << 56)
 
-enum { HK_MAX_SCRATCH_BLOCKS = 16 };
+enum { HK_MAX_SCRATCH_BLOCKS = 24 };
 
 // An argument or a destination.
 typedef struct hk_slot {
@@ -53,11 +53,9 @@ static inline const hk_param *hk_slot_schema(const hk_op *op, int slot) {
   return slot < (int)op->num_params ? &op->params[slot] : &op->results[slot - op->num_params];
 }
 
-// call.c: refuses a CUDA call that may not wait for the device. `reason` says why it would have to.
-hk_status hk_require_may_wait(hk_frame *frame, const char *reason);
-
-// hk_run for a kernel that comes before some results are taken. Not under HK_CALL_INFER.
-hk_status hk_launch(hk_frame *frame, const hk_kernels *kernels, const void *job);
+// call.c: refuses a CUDA call that may not wait for the device. The subject and the predicate
+// say why it would have to.
+hk_status hk_require_may_wait(hk_frame *frame, const char *subject, const char *predicate);
 
 // bind.c: fills the slots from the call's arguments.
 hk_status hk_bind(hk_frame *frame);

@@ -11,6 +11,10 @@ bool hk_given(const hk_frame *frame, int param) {
 
 bool hk_flag(const hk_frame *frame, int param) { return frame->slots[param].value.as.i != 0; }
 
+int64_t hk_input_int(const hk_frame *frame, int param) { return frame->slots[param].value.as.i; }
+
+double hk_input_float(const hk_frame *frame, int param) { return frame->slots[param].value.as.f; }
+
 int hk_choice(const hk_frame *frame, int param) {
   return hk_given(frame, param) ? frame->slots[param].choice : -1;
 }
@@ -59,6 +63,12 @@ void hk_bound_ids(hk_frame *frame, hk_ids *ids, int64_t bound, const char *meani
   ids->bound = bound;
   frame->slots[ids->parameter].bound = bound;
   frame->slots[ids->parameter].bound_meaning = meaning;
+}
+
+hk_status hk_require_room(hk_frame *frame, const hk_ids *ids, int64_t count, const char *things) {
+  if (ids->wide || count <= INT32_MAX) return HK_OK;
+  return hk_fail(frame, HK_ERR_ARGUMENT, "%s is int32; must be int64 to number %" PRId64 " %s",
+                 hk_param_name(frame, (int)ids->parameter), count, things);
 }
 
 hk_status hk_input_ids_beside(hk_frame *frame, int param, const hk_ids *other, hk_ids *ids) {

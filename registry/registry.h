@@ -24,11 +24,16 @@ enum { HK_MAX_PARAMS = 24, HK_MAX_RESULTS = 8 };
 // clang-format off
 #define HK_TENSOR_PARAM(name, types, flags, doc) {name, doc, types, HK_TENSOR, flags, {HK_NONE}}
 #define HK_INT_PARAM(name, doc) {name, doc, NULL, HK_INT, 0, {HK_NONE}}
+#define HK_OPTIONAL_INT_PARAM(name, doc) {name, doc, NULL, HK_INT, HK_PARAM_OPTIONAL, {HK_NONE}}
+#define HK_DEFAULT_INT_PARAM(name, fallback, doc) \
+  {name, doc, NULL, HK_INT, HK_PARAM_OPTIONAL, {HK_INT, 0, {.i = (fallback)}}}
+#define HK_DEFAULT_FLOAT_PARAM(name, fallback, doc) \
+  {name, doc, NULL, HK_FLOAT, HK_PARAM_OPTIONAL, {HK_FLOAT, 0, {.f = (fallback)}}}
 #define HK_FLAG_PARAM(name, doc) {name, doc, NULL, HK_BOOL, HK_PARAM_OPTIONAL, {HK_BOOL}}
 #define HK_CHOICE_PARAM(name, choices, fallback, doc) \
   {name, doc, choices, HK_STRING, HK_PARAM_OPTIONAL, {HK_STRING, 0, {.s = (fallback)}}}
-#define HK_KEY_PARAM(name, doc) {name, doc, "int32|int64|uint32|uint64", HK_INT | HK_TENSOR, HK_PARAM_BITS, {HK_NONE}}
-#define HK_CAPACITY_PARAM(name, doc) {name, doc, NULL, HK_INT, HK_PARAM_OPTIONAL, {HK_NONE}}
+#define HK_KEY_PARAM(name, flags, doc) \
+  {name, doc, "int32|int64|uint32|uint64", HK_INT | HK_TENSOR, HK_PARAM_BITS | (flags), {HK_NONE}}
 // clang-format on
 
 typedef struct hk_op_node {
@@ -95,6 +100,9 @@ static inline int64_t hk_view_bytes(const hk_view *view) {
 const char *hk_param_name(const hk_frame *frame, int param);
 bool hk_given(const hk_frame *frame, int param);
 bool hk_flag(const hk_frame *frame, int param);
+// As given, for the front to judge.
+int64_t hk_input_int(const hk_frame *frame, int param);
+double hk_input_float(const hk_frame *frame, int param);
 // The position of a string argument in its schema's `allowed` list; -1 if it is absent.
 int hk_choice(const hk_frame *frame, int param);
 // An integer that counts things: not negative, and small enough for sizes not to overflow.
@@ -112,6 +120,8 @@ hk_status hk_input_matrix(hk_frame *frame, int param, hk_matrix *matrix);
 hk_status hk_input_ids(hk_frame *frame, int param, hk_ids *ids);
 // Says that the ids should be below `bound`, which messages call `meaning` ("the rows of x").
 void hk_bound_ids(hk_frame *frame, hk_ids *ids, int64_t bound, const char *meaning);
+// Refuses ids of a type too narrow to number `count` things.
+hk_status hk_require_room(hk_frame *frame, const hk_ids *ids, int64_t count, const char *things);
 // Ids with one entry for each of `other`'s.
 hk_status hk_input_ids_beside(hk_frame *frame, int param, const hk_ids *other, hk_ids *ids);
 // An optional map from the positions of `slots` to edge ids, which have the type of `typed_like`.
@@ -143,23 +153,28 @@ hk_status hk_result_pinned(hk_frame *frame, int result, DLDataType type, int64_t
 hk_status hk_result_scalar(hk_frame *frame, int result, hk_value value);
 
 // For results whose length depends on the data (kernels/common/size.h). This takes the `count`
-// result, which must be `wide` if the shapes allow a length of 2^31, and refuses a call that has no
-// `capacity` and may not wait.
-hk_status hk_result_size(hk_frame *frame, int capacity, int count, bool wide, hk_size *size);
-// Leaves each length ready to be a first extent: it is the capacity if there is one, -1 under
-// HK_CALL_INFER, and else what `counter` finds in one run on `job`.
-hk_status hk_settle_sizes(hk_frame *frame, const hk_kernels *counter, const void *job,
-                          hk_size *sizes, int num_sizes);
+// result, of the type of `typed_like`, and refuses a call that has no `capacity` and may not wait.
+hk_status hk_result_size(hk_frame *frame, int capacity, int count, const hk_ids *typed_like,
+                         hk_size *size);
+// Leaves the length ready to be a first extent: it is the capacity if there is one, -1 under
+// HK_CALL_INFER, and else what `counter` finds in a run on `job`.
+hk_status hk_settle_size(hk_frame *frame, const hk_kernels *counter, const void *job,
+                         hk_size *size);
 
 static inline DLDataType hk_id_type(bool wide) { return (DLDataType){kDLInt, wide ? 64 : 32, 1}; }
 
 // ---- Running
+
+bool hk_on_cpu(const hk_frame *frame);
 
 // Scratch for ids that one kernel hands to the next.
 hk_status hk_scratch_ids(hk_frame *frame, bool wide, int64_t count, hk_ids *ids);
 
 // Runs the kernel of the call's device; under HK_CALL_INFER, nothing. Take every result first.
 hk_status hk_run(hk_frame *frame, const hk_kernels *kernels, const void *job);
+
+// The same for a kernel that decides the length of a result yet to be taken.
+hk_status hk_run_early(hk_frame *frame, const hk_kernels *kernels, const void *job);
 
 // The only ways for a front to wait for the device. They fail under capture and HK_CALL_NO_SYNC.
 hk_status hk_read_back(hk_frame *frame, void *to, const void *from, int64_t bytes);

@@ -93,28 +93,25 @@ hk_status hk_result_scalar(hk_frame *frame, int result, hk_value value) {
   return HK_OK;
 }
 
-hk_status hk_result_size(hk_frame *frame, int capacity, int count, bool wide, hk_size *size) {
+hk_status hk_result_size(hk_frame *frame, int capacity, int count, const hk_ids *typed_like,
+                         hk_size *size) {
   *size = (hk_size){.length = -1, .parameter = (uint32_t)capacity};
   if (hk_given(frame, capacity)) {
     HK_TRY(hk_input_count(frame, capacity, &size->length));
+    HK_TRY(hk_require_room(frame, typed_like, size->length, "entries"));
   } else {
-    hk_text reason = {""};
-    hk_append(&reason, "%s is missing", hk_param_name(frame, capacity));
-    HK_TRY(hk_require_may_wait(frame, reason.chars));
+    HK_TRY(hk_require_may_wait(frame, hk_param_name(frame, capacity), "is missing"));
   }
-  return hk_result_ids(frame, count, wide, 1, &size->count);
+  HK_TRY(hk_result_ids(frame, count, typed_like->wide, 1, &size->count));
+  size->count.parameter = typed_like->parameter;
+  return HK_OK;
 }
 
-hk_status hk_settle_sizes(hk_frame *frame, const hk_kernels *counter, const void *job,
-                          hk_size *sizes, int num_sizes) {
-  bool counted = false;
-  for (hk_size *size = sizes; size < sizes + num_sizes && !hk_inferring(frame); size++) {
-    if (size->length >= 0) continue;
-    if (!counted) HK_TRY(hk_launch(frame, counter, job));
-    counted = true;
-    HK_TRY(hk_read_id(frame, &size->count, 0, &size->length));
-  }
-  return HK_OK;
+hk_status hk_settle_size(hk_frame *frame, const hk_kernels *counter, const void *job,
+                         hk_size *size) {
+  if (size->length >= 0 || hk_inferring(frame)) return HK_OK;
+  HK_TRY(hk_run_early(frame, counter, job));
+  return hk_read_id(frame, &size->count, 0, &size->length);
 }
 
 hk_status hk_check_destinations_used(hk_frame *frame) {

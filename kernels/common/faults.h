@@ -27,7 +27,10 @@ typedef enum hk_subject {
   RULE(SORTED, HK_ERR_ARGUMENT, ENTRY, "each row must be sorted")                                \
   RULE(NOT_NAN, HK_ERR_ARGUMENT, ENTRY, "weights must not be NaN")                               \
   RULE(SYMMETRIC, HK_ERR_ARGUMENT, ROW, "a symmetric graph's rows must equal its columns")       \
-  RULE(CAPACITY, HK_ERR_CAPACITY, SIZE, "the result must fit the capacity")
+  RULE(CAPACITY, HK_ERR_CAPACITY, SIZE, "the result must fit the capacity")                      \
+  RULE(COUNT_WIDTH, HK_ERR_ARGUMENT, ARGUMENT, "a result of 2^31 entries needs int64 ids")       \
+  RULE(WEIGHT, HK_ERR_ARGUMENT, ENTRY, "weights must be finite and not negative")                \
+  RULE(FRACTION, HK_ERR_ARGUMENT, ENTRY, "a fraction must be in [0, 1)")
 
 #define HK_RULE_NAME(name, status, subject, text) HK_RULE_##name,
 #define HK_RULE_STATUS(name, status, subject, text) rule == HK_RULE_##name ? (status) :

@@ -23,6 +23,18 @@ HK_SHARED uint32_t hk_bits_of_float(float value) {
   return bits;
 }
 
+HK_SHARED double hk_double_of_bits(uint64_t bits) {
+  double value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+HK_SHARED uint64_t hk_bits_of_double(double value) {
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
 HK_SHARED float hk_widen_half(hk_real type, uint16_t half) {
   if (type == HK_BF16) return hk_float_of_bits((uint32_t)half << 16);
 #ifdef __CUDA_ARCH__

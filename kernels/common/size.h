@@ -13,12 +13,20 @@ typedef struct hk_size {
   uint32_t parameter;  // the capacity
 } hk_size;
 
-// Records the length needed, and reports it if the results are too short.
+// Records the length needed, and reports it if the results are too short. A length that the count's
+// type cannot hold is reported too, and recorded as 0 so that nobody allocates for it.
 HK_SHARED void hk_set_count(const hk_faults *faults, const hk_size *size, int64_t needed) {
-  hk_set_id(&size->count, 0, needed);
-  if (size->length >= 0 && needed > size->length) {
+  const bool fits = size->count.wide || needed <= INT32_MAX;
+  hk_set_id(&size->count, 0, fits ? needed : 0);
+  if (!fits) {
+    hk_report(faults, HK_RULE_COUNT_WIDTH, size->count.parameter, 0);
+  } else if (size->length >= 0 && needed > size->length) {
     hk_report(faults, HK_RULE_CAPACITY, size->parameter, needed);
   }
 }
+
+// Where a counting kernel leaves its scratch for the kernel that writes the results. It points to
+// NULL until then: given a capacity, only the writer is run, and it counts first.
+typedef char **hk_notes;
 
 #endif

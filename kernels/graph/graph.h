@@ -1,8 +1,9 @@
-// Graph structure: building CSR from entries in any order, and checking a CSR.
+// Graph structure: building CSR from entries in any order, checking a CSR, and renumbering.
 #ifndef HOPKIT_KERNELS_GRAPH_GRAPH_H
 #define HOPKIT_KERNELS_GRAPH_GRAPH_H
 
 #include "kernels/common/csr.h"
+#include "kernels/common/size.h"
 #include "kernels/runtime/context.h"
 
 // A stable sort of entries by row. Entry i goes to row rows[i] with the edge id edge_ids[i], or i.
@@ -28,5 +29,37 @@ typedef struct hk_check_job {
 
 HK_C_API hk_kernel_fn hk_graph_check_cpu;
 HK_C_API hk_kernel_fn hk_graph_check_cuda;
+
+// Numbers the ids of a sample. The nodes are the targets, each in its place and without the -1s
+// that end them, and then the other ids as they first appear. An id's local id is its first place
+// among the nodes. An id of -1, or an offender, has the local id -1; an offending target becomes
+// -1.
+typedef struct hk_compact_job {
+  hk_ids targets, ids;
+  hk_size size;
+  hk_notes notes;
+  hk_ids nodes;      // [size.length], padded
+  hk_ids local_ids;  // may be `ids` itself; -1 where a place would not be below size.length
+} hk_compact_job;
+
+HK_C_API hk_kernel_fn hk_graph_compact_count_cpu;
+HK_C_API hk_kernel_fn hk_graph_compact_count_cuda;
+HK_C_API hk_kernel_fn hk_graph_compact_write_cpu;
+HK_C_API hk_kernel_fn hk_graph_compact_write_cuda;
+
+// The entries of `from` whose row is among the targets, in their order, so that a batch need not
+// sort the whole graph. Every entry is checked.
+typedef struct hk_slice_job {
+  hk_to_csr_job from;
+  hk_ids targets;  // those out of range are ignored
+  hk_size size;    // it has no capacity
+  hk_notes notes;
+  hk_ids rows, cols, edge_ids;  // [size.length]
+} hk_slice_job;
+
+HK_C_API hk_kernel_fn hk_graph_slice_count_cpu;
+HK_C_API hk_kernel_fn hk_graph_slice_count_cuda;
+HK_C_API hk_kernel_fn hk_graph_slice_write_cpu;
+HK_C_API hk_kernel_fn hk_graph_slice_write_cuda;
 
 #endif

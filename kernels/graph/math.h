@@ -52,9 +52,7 @@ HK_SHARED uint64_t hk_edge_hash(const hk_check_job *job, int64_t slot, int64_t o
   for (int64_t column = 0; column < job->w.width; column++) {
     // Adding zero makes -0 equal to +0.
     const double weight = hk_load_real(job->w.type, hk_row(&job->w, slot), column) + 0.0;
-    uint64_t bits;
-    memcpy(&bits, &weight, sizeof bits);
-    hash = hk_hash(hash, bits);
+    hash = hk_hash(hash, hk_bits_of_double(weight));
   }
   return hash;
 }

@@ -11,7 +11,6 @@
 #include "kernels/runtime/fork.h"
 
 enum {
-  MAX_DEVICES = 64,
   // Our pool keeps this much between calls; with none, each call after a wait maps memory again.
   KEPT_SCRATCH_BYTES = 256 << 20,
 };
@@ -22,8 +21,8 @@ static cudaError_t start_error;
 static int num_devices;
 static int (*get_driver_context)(void **context);
 static int (*set_driver_context)(void *context);
-static hk_cuda_traits traits[MAX_DEVICES];
-static _Atomic(cudaMemPool_t) scratch_pools[MAX_DEVICES];
+static hk_cuda_traits traits[HK_MAX_DEVICES];
+static _Atomic(cudaMemPool_t) scratch_pools[HK_MAX_DEVICES];
 
 static void find_driver_function(void *driver, const char *name, void *function) {
   void *symbol = dlsym(driver, name);
@@ -32,7 +31,7 @@ static void find_driver_function(void *driver, const char *name, void *function)
 
 static void start(void) {
   start_error = cudaGetDeviceCount(&num_devices);
-  num_devices = start_error == cudaSuccess ? (int)hk_min(num_devices, MAX_DEVICES) : 0;
+  num_devices = start_error == cudaSuccess ? (int)hk_min(num_devices, HK_MAX_DEVICES) : 0;
   for (int id = 0; id < num_devices; id++) {
     cudaDeviceGetAttribute(&traits[id].num_multiprocessors, cudaDevAttrMultiProcessorCount, id);
     cudaDeviceGetAttribute(&traits[id].l2_bytes, cudaDevAttrL2CacheSize, id);

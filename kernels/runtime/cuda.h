@@ -5,6 +5,8 @@
 
 #include "kernels/runtime/context.h"
 
+enum { HK_MAX_DEVICES = 64 };
+
 // 0 if there is no driver, no device or no CUDA in this build.
 HK_C_API int hk_cuda_num_devices(void);
 

@@ -17,18 +17,25 @@ struct Grid {
   // Lets the kernel start while the one before it drains, where the device can. It must call
   // await_previous_kernel() before it reads what that one wrote.
   bool overlaps_previous = false;
+  // Makes every block resident at once, so that the grid can meet at barriers (together.cuh).
+  bool together = false;
 };
 
 template <typename... Parameters, typename... Arguments>
 hk_status launch(hk_context *context, const Grid &grid, void (*kernel)(Parameters...),
                  const Arguments &...arguments) {
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const bool overlaps = grid.overlaps_previous && hk_cuda_device_traits(context).major_version >= 9;
-  const cudaLaunchConfig_t config = {grid.blocks,       dim3(grid.threads),
-                                     grid.shared_bytes, static_cast<cudaStream_t>(context->stream),
-                                     &overlap,          overlaps ? 1u : 0u};
+  cudaLaunchAttribute manner = {};
+  if (grid.together) {
+    manner.id = cudaLaunchAttributeCooperative;
+    manner.val.cooperative = 1;
+  } else if (grid.overlaps_previous && hk_cuda_device_traits(context).major_version >= 9) {
+    manner.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    manner.val.programmaticStreamSerializationAllowed = 1;
+  }
+  const cudaLaunchConfig_t config = {
+      grid.blocks,       dim3(grid.threads),
+      grid.shared_bytes, static_cast<cudaStream_t>(context->stream),
+      &manner,           manner.id == cudaLaunchAttributeIgnore ? 0u : 1u};
   return hk_cuda_status(context, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -18,8 +18,42 @@ hk_status hk_input_coo(hk_frame *frame, hk_to_csr_job *job) {
   return hk_require_room(frame, &job->rows, job->rows.count, "entries");
 }
 
-hk_status hk_require_room(hk_frame *frame, const hk_ids *ids, int64_t count, const char *things) {
-  if (ids->wide || count <= INT32_MAX) return HK_OK;
-  return hk_fail(frame, HK_ERR_ARGUMENT, "%s is int32; must be int64 to number %" PRId64 " %s",
-                 hk_param_name(frame, (int)ids->parameter), count, things);
+hk_status hk_scratch_like(hk_frame *frame, const hk_ids *like, bool wide, int64_t count,
+                          hk_ids *ids) {
+  HK_TRY(hk_scratch_ids(frame, wide, count, ids));
+  ids->bound = like->bound;
+  ids->parameter = like->parameter;
+  return HK_OK;
+}
+
+hk_status hk_sort_into_scratch(hk_frame *frame, bool with_edge_ids, hk_to_csr_job *job) {
+  hk_csr *csr = &job->out;
+  const bool wide = job->rows.wide;
+  HK_TRY(hk_scratch_like(frame, &job->rows, wide, csr->num_rows + 1, &csr->indptr));
+  if (job->with_cols) {
+    HK_TRY(hk_scratch_like(frame, &job->cols, job->cols.wide, csr->num_slots, &csr->indices));
+  }
+  if (with_edge_ids) {
+    HK_TRY(hk_scratch_like(frame, &job->edge_ids, wide, csr->num_slots, &csr->edge_ids));
+  }
+  return hk_run_early(frame, HK_KERNELS(hk_graph_to_csr), job);
+}
+
+hk_status hk_bound_columns(hk_frame *frame, int num_cols, int64_t num_rows, hk_ids *sources) {
+  int64_t bound = num_rows;
+  if (hk_given(frame, num_cols)) HK_TRY(hk_input_count(frame, num_cols, &bound));
+  hk_bound_ids(frame, sources, bound, "num_cols, which by default is the number of rows");
+  return HK_OK;
+}
+
+hk_status hk_input_weights(hk_frame *frame, int param, int64_t num_slots, hk_ids *edge_ids,
+                           hk_weights *w) {
+  *w = (hk_weights){.parameter = (uint32_t)param, .given = hk_given(frame, param)};
+  HK_TRY(hk_input_matrix(frame, param, &w->values));
+  if (w->given && w->values.width != 1) {
+    return hk_fail(frame, HK_ERR_ARGUMENT, "%s has shape %s; must have one value per edge",
+                   hk_param_name(frame, param),
+                   hk_shape_text(&hk_input(frame, param)->shape).chars);
+  }
+  return hk_cover_edges(frame, param, num_slots, edge_ids);
 }

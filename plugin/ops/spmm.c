@@ -123,7 +123,6 @@ static hk_status make_results(hk_frame *frame, int first, bool wide_edges, bool 
   return HK_OK;
 }
 
-enum { AFTER_CSR = HK_INDICES + 1 };
 static const hk_param csr_params[] = {
     HK_CSR_PARAMS,
     MESSAGE_PARAMS,
@@ -148,46 +147,29 @@ static hk_status spmm_csr(hk_frame *frame) {
   hk_spmm_job job = {0};
   hk_csr *graph = &job.graph;
   HK_TRY(hk_input_csr(frame, HK_INDPTR, HK_INDICES, graph));
-  HK_TRY(read_operands(frame, AFTER_CSR, &graph->indptr, &graph->indices, &graph->edge_ids, &job));
-  HK_TRY(read_plan(frame, AFTER_CSR + PLAN, &job));
-  HK_TRY(make_results(frame, AFTER_CSR, graph->indptr.wide, graph->indices.wide, &job));
+  HK_TRY(
+      read_operands(frame, HK_AFTER_CSR, &graph->indptr, &graph->indices, &graph->edge_ids, &job));
+  HK_TRY(read_plan(frame, HK_AFTER_CSR + PLAN, &job));
+  HK_TRY(make_results(frame, HK_AFTER_CSR, graph->indptr.wide, graph->indices.wide, &job));
   return hk_run(frame, HK_KERNELS(hk_spmm), &job);
 }
 HK_REGISTER_OP(spmm_csr, .name = "spmm.csr", .flags = HK_OP_EVERYWHERE,
                .doc = "Message passing: out[v] = reduce over edges e = (u -> v) of op(x[u], w[e]).",
                HK_PARAMS(csr_params), HK_RESULTS(message_results))
 
-enum { AFTER_COO = HK_NUM_ROWS + 1 };
 static const hk_param coo_params[] = {HK_COO_PARAMS, MESSAGE_PARAMS};
-
-// Scratch that takes over the bound and the blame of the argument it is sorted from.
-static hk_status scratch_like(hk_frame *frame, const hk_ids *like, bool wide, int64_t count,
-                              hk_ids *ids) {
-  HK_TRY(hk_scratch_ids(frame, wide, count, ids));
-  ids->bound = like->bound;
-  ids->parameter = like->parameter;
-  return HK_OK;
-}
 
 static hk_status spmm_coo(hk_frame *frame) {
   hk_spmm_job job = {0};
   hk_to_csr_job sort;
   hk_csr *csr = &sort.out;
   HK_TRY(hk_input_coo(frame, &sort));
-  HK_TRY(read_operands(frame, AFTER_COO, &sort.rows, &sort.cols, &sort.edge_ids, &job));
-  const bool wide = sort.rows.wide;
+  HK_TRY(read_operands(frame, HK_AFTER_COO, &sort.rows, &sort.cols, &sort.edge_ids, &job));
   job.graph = *csr;
-  HK_TRY(make_results(frame, AFTER_COO, wide, sort.cols.wide, &job));
+  HK_TRY(make_results(frame, HK_AFTER_COO, sort.rows.wide, sort.cols.wide, &job));
   sort.with_cols = hk_reads_x(job.op);
-  HK_TRY(scratch_like(frame, &sort.rows, wide, csr->num_rows + 1, &csr->indptr));
-  if (hk_reads_x(job.op)) {
-    HK_TRY(scratch_like(frame, &sort.cols, sort.cols.wide, csr->num_slots, &csr->indices));
-  }
-  if (hk_reads_w(job.op)) {
-    HK_TRY(scratch_like(frame, &sort.edge_ids, wide, csr->num_slots, &csr->edge_ids));
-    csr->edge_ids.bound = job.w.num_rows;
-  }
-  HK_TRY(hk_run(frame, HK_KERNELS(hk_graph_to_csr), &sort));
+  HK_TRY(hk_sort_into_scratch(frame, hk_reads_w(job.op), &sort));
+  if (hk_reads_w(job.op)) csr->edge_ids.bound = job.w.num_rows;
   job.graph = *csr;
   return hk_run(frame, HK_KERNELS(hk_spmm), &job);
 }

@@ -10,8 +10,8 @@ static hk_status thin_cpu(hk_context *context, const void *job) {
 enum { IDS, KEY, CAPACITY };
 static const hk_param params[] = {
     HK_TENSOR_PARAM("ids", HK_ID_TYPES, 0, "[n] Ids; -1 is skipped."),
-    HK_KEY_PARAM("key", "Decides which ids are kept."),
-    HK_CAPACITY_PARAM("capacity", "The length of out, which is then padded with -1."),
+    HK_KEY_PARAM("key", 0, "Decides which ids are kept."),
+    HK_OPTIONAL_INT_PARAM("capacity", "The length of out, which is then padded with -1."),
 };
 
 enum { OUT, COUNT };
@@ -24,8 +24,8 @@ static hk_status thin(hk_frame *frame) {
   thin_job job = {0};
   HK_TRY(hk_input_ids(frame, IDS, &job.ids));
   HK_TRY(hk_input_key(frame, KEY, &job.key));
-  HK_TRY(hk_result_size(frame, CAPACITY, COUNT, job.ids.wide, &job.size));
-  HK_TRY(hk_settle_sizes(frame, HK_KERNELS(thin), &job, &job.size, 1));
+  HK_TRY(hk_result_size(frame, CAPACITY, COUNT, &job.ids, &job.size));
+  HK_TRY(hk_settle_size(frame, HK_KERNELS(thin), &job, &job.size));
   HK_TRY(hk_result_ids(frame, OUT, job.ids.wide, job.size.length, &job.out));
   return hk_run(frame, HK_KERNELS(thin), &job);
 }
