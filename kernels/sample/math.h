@@ -1,0 +1,242 @@
+// What the samplers decide about one row, edge or vertex, on either device. Every sum that these
+// rules take is a sum of integers, and every other reduction a maximum, so neither the order of the
+// work nor the device can change a bit of the sample.
+#ifndef HOPKIT_KERNELS_SAMPLE_MATH_H
+#define HOPKIT_KERNELS_SAMPLE_MATH_H
+
+#include "kernels/common/draws.h"
+#include "kernels/sample/sample.h"
+#include "kernels/sample/variates.h"
+
+#define HK_EVERY_EDGE (INT64_C(1) << 60)
+
+enum {
+  HK_MOST_ROUNDS = 256,
+  HK_MOST_PASSES = 64,  // of one row's solver
+  HK_MOST_PICKS = 64,   // the largest fanout of HK_BY_PICKS, whose work grows with its square
+};
+
+// ---- Candidates
+
+// The candidates of entry i of the targets: none for -1, for an offender, or at fanout 0.
+HK_SHARED hk_range hk_target_slots(const hk_faults *faults, const hk_sample_job *job, int64_t i) {
+  const hk_range none = {0, 0};
+  const int64_t row = hk_id(&job->targets, i);
+  if (row == -1 || !hk_check_id(faults, &job->targets, i, row)) return none;
+  const hk_range slots = hk_row_slots(&job->graph, row);
+  return hk_check_row(faults, &job->graph, row, slots) && job->fanout > 0 ? slots : none;
+}
+
+// The source of `slot`, or -1 for an offender.
+HK_SHARED int64_t hk_slot_source(const hk_faults *faults, const hk_sample_job *job, int64_t slot) {
+  const int64_t source = hk_id(&job->graph.indices, slot);
+  return hk_check_id(faults, &job->graph.indices, slot, source) ? source : -1;
+}
+
+// The edge id to return for a kept slot.
+HK_SHARED int64_t hk_kept_edge_id(const hk_faults *faults, const hk_sample_job *job, int64_t slot) {
+  const int64_t edge = hk_edge_id(&job->graph.edge_ids, slot);
+  return hk_check_id(faults, &job->graph.edge_ids, slot, edge) ? edge : -1;
+}
+
+HK_SHARED double hk_slot_weight(const hk_faults *faults, const hk_sample_job *job, int64_t slot) {
+  return job->w.given ? hk_load_weight(faults, &job->w, &job->graph.edge_ids, slot) : 1;
+}
+
+// ---- Words
+
+typedef struct hk_dice {
+  uint64_t stream, stream2;
+  double cosine, sine;  // the sine is 0 unless two keys are blended
+} hk_dice;
+
+HK_SHARED hk_dice hk_load_dice(const hk_faults *faults, const hk_sample_job *job) {
+  const hk_purpose purpose = job->by_slot ? HK_DRAW_NEIGHBORS : HK_DRAW_LABOR;
+  const uint64_t key = hk_load_key(&job->key);
+  const uint64_t key2 = hk_load_key(&job->key2);
+  hk_dice dice = {hk_stream(key, purpose, (uint64_t)job->layer), 0, 1, 0};
+  const hk_matrix *tensor = &job->blend.tensor;
+  const double blend =
+      tensor->data ? hk_load_real(tensor->type, tensor->data, 0) : job->blend.value;
+  if (tensor->data && !(blend >= 0 && blend < 1)) {
+    hk_report(faults, HK_RULE_FRACTION, job->blend.parameter, 0);
+  } else if (blend > 0 && key2 != key) {
+    dice.stream2 = hk_stream(key2, purpose, (uint64_t)job->layer);
+    dice.sine = hk_quarter_sine((float)blend);  // rounded, so that f32 and f64 agree
+    dice.cosine = sqrt(1 - dice.sine * dice.sine);
+  }
+  return dice;
+}
+
+// The id for which a source draws: its entry of node_ids, or -1 for an offender.
+HK_SHARED int64_t hk_vertex_of(const hk_faults *faults, const hk_sample_job *job, int64_t source) {
+  if (!job->node_ids.data) return source;
+  const int64_t vertex = hk_id(&job->node_ids, source);
+  return hk_check_id(faults, &job->node_ids, source, vertex) ? vertex : -1;
+}
+
+HK_SHARED uint32_t hk_plain_word(uint64_t stream, uint64_t vertex) {
+  return hk_word(hk_draw(stream, vertex / 4, 0), vertex);
+}
+
+// Batch dependency (Balin, LaSalle and Catalyurek, arXiv:2310.12403). The word is uniform at any
+// blend, and moves smoothly from the first key's to the second's.
+HK_SHARED uint32_t hk_blend_words(const hk_dice *dice, uint32_t word, uint32_t word2) {
+  return hk_word_of_normal(dice->cosine * hk_normal(word) + dice->sine * hk_normal(word2));
+}
+
+// The paper's r_t, times 2^32. All rows share it, which is why they agree on whom to keep.
+HK_SHARED uint32_t hk_vertex_word(const hk_dice *dice, uint64_t vertex) {
+  const uint32_t word = hk_plain_word(dice->stream, vertex);
+  return dice->sine == 0 ? word : hk_blend_words(dice, word, hk_plain_word(dice->stream2, vertex));
+}
+
+// The word of the j-th slot of a graph's row, where rows are independent.
+HK_SHARED uint32_t hk_slot_word(const hk_dice *dice, uint64_t row, uint64_t j) {
+  return hk_word(hk_draw(dice->stream, row, j / 4), j);
+}
+
+// ---- HK_BY_CHANCE
+
+// The largest word that a row keeps.
+HK_SHARED uint32_t hk_word_limit(int64_t fanout, int64_t degree) {
+  if (fanout >= degree) return UINT32_MAX;
+  return (uint32_t)(uint64_t)(ceil((double)fanout / (double)degree * 0x1p32) - 1);
+}
+
+// ---- HK_BY_SCALE
+//
+// An edge is kept with probability min(1, scale / rarity). The scale is its row's: the paper's c_s.
+// The rarity is 1 / q_ts: at first the inverse of the edge's share, and after that its source's.
+// Edges with no share are left out of every step, but count in the degree.
+//
+// 1. Without weights, a row's scale starts as hk_first_scale. With weights, it is solved for from
+//    there, with the rarities hk_share_rarity.
+// 2. In a round, each vertex takes the largest bid of its edges (hk_bid), and updates its rarity,
+//    which starts at 1 (hk_next_rarity). Every row is then solved again. The round is the last if
+//    hk_converged says so of the sum of hk_chance over the vertices that had a bid.
+//
+// To solve a row that the fanout covers is to raise its scale to its largest rarity. Any other row
+// starts from a scale of 0, and takes hk_next_scale while that rises, up to HK_MOST_PASSES times.
+
+#define HK_LEAST 0x1p-60F
+#define HK_MOST 0x1p60F
+#define HK_UNIT 0x1p30F  // 1, in the fixed point of sums
+
+HK_SHARED float hk_limited(float x) { return x < HK_LEAST ? HK_LEAST : x > HK_MOST ? HK_MOST : x; }
+
+// For x * factor in [0, 2^31).
+HK_SHARED int32_t hk_fixed(float x, float factor) { return (int32_t)(x * factor); }
+
+// A weight relative to its row's heaviest, so that the size of the weights does not matter.
+HK_SHARED float hk_share(double weight, double heaviest) {
+  return weight > 0 ? hk_limited((float)(weight / heaviest)) : 0;
+}
+
+HK_SHARED float hk_share_rarity(float share) { return 1 / share; }
+
+// `mass` is the sum of hk_fixed(share, HK_UNIT) over the row, divided by HK_UNIT: without weights,
+// the degree. A row of no mass keeps nothing.
+HK_SHARED float hk_first_scale(int64_t fanout, double mass) {
+  return hk_limited((float)((double)fanout / mass));
+}
+
+// The variance that drawing `fanout` of the row's edges would have.
+HK_SHARED double hk_slack(int64_t fanout, int64_t degree, double mass) {
+  return mass * mass * (double)(degree - fanout) / ((double)fanout * (double)degree);
+}
+
+HK_SHARED float hk_term(float share, float rarity) { return share * share * rarity; }
+
+// Makes a row's terms integers, given the largest of them.
+HK_SHARED float hk_term_factor(float largest_term) { return HK_UNIT / largest_term; }
+
+// Over the free edges, whose rarity is above the present scale, `terms` sums
+// hk_fixed(term, factor) and `squares` sums hk_fixed(share * share, HK_UNIT).
+HK_SHARED float hk_next_scale(int64_t terms, int64_t squares, float factor, double slack) {
+  return (float)((double)terms / (factor * ((double)squares / HK_UNIT + slack)));
+}
+
+// Positive, so that bids order like their bits and 0 can mean none.
+HK_SHARED float hk_bid(int round, float scale, float share) {
+  return hk_limited(round == 0 ? scale * share : scale);
+}
+
+HK_SHARED float hk_next_rarity(float rarity, float best_bid) {
+  return hk_limited(rarity / best_bid);
+}
+
+HK_SHARED int32_t hk_chance(float rarity) { return hk_fixed(rarity > 1 ? 1 / rarity : 1, HK_UNIT); }
+
+// `previous` is INT64_MAX in the first round.
+HK_SHARED bool hk_converged(int64_t chances, int64_t previous) {
+  return chances >= previous - previous / 10000;
+}
+
+HK_SHARED bool hk_scale_keeps(uint32_t word, float scale, float rarity) {
+  return rarity <= scale || (float)(int32_t)(word >> 1) * rarity < scale * 0x1p31F;
+}
+
+// ---- Importances
+//
+// Each kept edge first stores its raw importance in the result. The row then multiplies what was
+// stored by hk_importance_factor, sums the truncated products, and stores hk_importance of each.
+
+HK_SHARED double hk_raw_importance(double weight, double heaviest, float scale, float rarity) {
+  return weight / heaviest * (rarity <= scale ? 1 : (double)rarity / scale);
+}
+
+// Never as 0, however light the edge.
+HK_SHARED void hk_store_importance(const hk_matrix *importance, int64_t i, double value) {
+  if (importance->type == HK_F64) {
+    ((double *)importance->data)[i] = value > 0x1p-900 ? value : 0x1p-900;
+  } else {
+    ((float *)importance->data)[i] = value > FLT_MIN ? (float)value : FLT_MIN;
+  }
+}
+
+HK_SHARED double hk_importance_factor(double largest, int64_t num_kept) {
+  return 0x1p62 / (double)num_kept / largest;
+}
+
+// `ratio` is the number kept over the sum.
+HK_SHARED double hk_importance(double stored, double factor, double ratio) {
+  return stored * factor * ratio;
+}
+
+// ---- HK_BY_RANK
+
+#define HK_NO_SCORE UINT64_MAX  // never kept
+
+// A row keeps its `fanout` least scores, and of equal ones the first. By vertex, that is sequential
+// Poisson sampling (Ohlsson, 1998); by slot, successive draws in proportion to the weights
+// (Efraimidis and Spirakis, 2006). The score is the bits of a positive double.
+HK_SHARED uint64_t hk_score(const hk_sample_job *job, uint32_t word, double weight) {
+  if (!job->w.given) return hk_bits_of_double(hk_uniform(word));
+  if (!(weight > 0)) return HK_NO_SCORE;
+  return hk_bits_of_double((job->by_slot ? hk_exponential(word) : hk_uniform(word)) / weight);
+}
+
+// ---- HK_BY_PICKS
+
+// Floyd's algorithm: `fanout` distinct numbers below `degree`, which is larger, in rising order.
+HK_SHARED void hk_pick(const hk_dice *dice, uint64_t row, int64_t degree, int fanout,
+                       int64_t *picks) {
+  hk_block block = {{0}};
+  for (int n = 0; n < fanout; n++) {
+    if (n % 2 == 0) block = hk_draw(dice->stream, row, n / 2);
+    const int64_t last = degree - fanout + n;
+    const int64_t pick = (int64_t)hk_choose(hk_long_word(block, n), last + 1);
+    int place = 0;
+    bool taken = false;
+    for (int i = 0; i < n; i++) {
+      place += picks[i] < pick;
+      taken |= picks[i] == pick;
+    }
+    if (taken) place = n;
+    for (int i = n; i > place; i--) picks[i] = picks[i - 1];
+    picks[place] = taken ? last : pick;
+  }
+}
+
+#endif
