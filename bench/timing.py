@@ -30,6 +30,20 @@ def _time_cuda(work: Work) -> float:
     return float(start.elapsed_time(stop))
 
 
+def _time_cuda_call(work: Work) -> float:
+    """The work starts on an idle GPU with an empty L2, so the host's time and its waits count."""
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    stream = torch.cuda.current_stream()
+    _flush_buffer().sum()
+    stream.synchronize()
+    start.record(stream)
+    result = work()
+    stop.record(stream)
+    stop.synchronize()
+    del result
+    return float(start.elapsed_time(stop))
+
+
 def _time_cpu(work: Work) -> float:
     start = time.perf_counter()
     result = work()
@@ -38,14 +52,23 @@ def _time_cpu(work: Work) -> float:
     return elapsed * 1e3
 
 
-def median_ms(device: str, work: Work) -> float:
+def _median(once: Callable[[Work], float], budget_ms: float, work: Work) -> float:
     """The median time after one warm-up; short work runs more often."""
-    once, budget_ms = (_time_cuda, 30) if device == "cuda" else (_time_cpu, 150)
     once(work)
     times: list[float] = []
     while len(times) < _MIN_RUNS or (len(times) < _MAX_RUNS and sum(times) < budget_ms):
         times.append(once(work))
     return statistics.median(times)
+
+
+def median_ms(device: str, work: Work) -> float:
+    """The time of the kernels alone."""
+    return _median(_time_cuda, 30, work) if device == "cuda" else _median(_time_cpu, 150, work)
+
+
+def median_call_ms(device: str, work: Work) -> float:
+    """The time of the whole call."""
+    return _median(_time_cuda_call, 30, work) if device == "cuda" else median_ms(device, work)
 
 
 @cache
