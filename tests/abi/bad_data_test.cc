@@ -10,6 +10,7 @@ namespace {
 struct Corruption {
   std::string what;
   Array ids;
+  bool may_go_unread = false;
 };
 
 // -1 is left out: some ops take it as padding.
@@ -27,11 +28,15 @@ IdList InvalidIds(const Array &ids, bool bounded) {
 
 std::vector<Corruption> Corruptions(const Sample &sample, const std::string &name) {
   const Array &ids = sample.args[name];
+  const bool partly_read = sample.partly_read.count(name);
   std::vector<Corruption> all = {{"garbage", Random(1).Garbage(ids.dtype, ids.shape)}};
   for (int64_t id : InvalidIds(ids, !sample.unbounded.count(name))) {
     for (int64_t index : {int64_t{0}, ids.size() / 2, ids.size() - 1}) {
-      all.push_back({std::to_string(id) + " at " + std::to_string(index), ids.WithId(index, id)});
+      all.push_back({std::to_string(id) + " at " + std::to_string(index), ids.WithId(index, id),
+                     partly_read});
     }
+    if (!partly_read) continue;
+    all.push_back({std::to_string(id) + " throughout", Ids(IdList(ids.size(), id), ids.dtype)});
   }
   return all;
 }
@@ -64,7 +69,10 @@ class BadData : public Contract {
     for (const auto &[name, value] : IdTensors(sample)) {
       for (const Corruption &corruption : Corruptions(sample, name)) {
         call.tensor(name).Write(corruption.ids);
-        EXPECT_TRUE(Blames(call.Run(), sample, name)) << corruption.what;
+        const Outcome outcome = call.Run();
+        const bool unread = corruption.may_go_unread && outcome.status == HK_OK;
+        EXPECT_TRUE(unread ? SameBits(outcome, plain) : Blames(outcome, sample, name))
+            << name << " with " << corruption.what;
       }
       call.tensor(name).Write(value.array);
       ASSERT_TRUE(SameBits(call.Run(), plain)) << "after corrupting " << name;
@@ -112,7 +120,7 @@ TEST_P(BadData, IsReturnedDespiteAFaultWordByOpsThatWaitAnyway) {
   ForEachSample([&](const Sample &sample, const Outcome &) {
     if (device() != kDLCPU && sample.op().flags & HK_OP_CAPTURABLE) return;
     for (const auto &[name, value] : IdTensors(sample)) {
-      Call call = Prepare(sample, {{name, value.array.WithId(1, -2)}});
+      Call call = Prepare(sample, {{name, Corrupted(sample, name)}});
       call.raw().fault = word.get();
       EXPECT_TRUE(Blames(call.Run(), sample, name));
       EXPECT_EQ(*word.get(), 0u);
@@ -133,7 +141,8 @@ TEST_P(Faults, GoToTheWordWithTheCallsTag) {
   const FaultWord word(device());
   ForEachCapturable([&](const Sample &sample, const Outcome &plain) {
     Host host;
-    Call call = Prepare(sample, Destinations(sample, plain));
+    // Skipping an offender can change an open length, and no destination would then fit.
+    Call call = Prepare(sample, sample.LeavesALengthOpen() ? Args() : Destinations(sample, plain));
     call.raw().host = host.raw();
     call.raw().fault = word.get();
     call.raw().tag = 0xfffffff0;
@@ -142,8 +151,13 @@ TEST_P(Faults, GoToTheWordWithTheCallsTag) {
         SCOPED_TRACE(name + " with " + corruption.what);
         call.tensor(name).Write(corruption.ids);
         call.raw().tag++;
-        EXPECT_TRUE(Succeeded(call.Run()));
+        const Outcome outcome = call.Run();
+        EXPECT_TRUE(Succeeded(outcome));
         const uint64_t fault = std::exchange(*word.get(), 0);
+        if (corruption.may_go_unread && fault == 0) {
+          EXPECT_TRUE(SameBits(outcome, plain));
+          continue;
+        }
         EXPECT_TRUE(WordBlames(fault, sample, name));
         EXPECT_EQ(HK_FAULT_TAG(fault), call.raw().tag);
         EXPECT_STRNE(Plugin().describe_rule(HK_FAULT_RULE(fault)), Plugin().describe_rule(0xffff));
@@ -164,7 +178,7 @@ TEST_P(Faults, DoNotReplaceAnEarlierOneWhichDoesNotStopLaterCalls) {
     call.raw().fault = word.get();
     EXPECT_TRUE(SameBits(call.Run(), plain));
     for (const auto &[name, value] : IdTensors(sample)) {
-      call.tensor(name).Write(value.array.WithId(1, -2));
+      call.tensor(name).Write(Corrupted(sample, name));
       EXPECT_TRUE(Succeeded(call.Run()));
     }
     EXPECT_EQ(*word.get(), kEarlier);

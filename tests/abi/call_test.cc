@@ -167,7 +167,7 @@ class Inference : public Contract {
     EXPECT_EQ(inferred.results.Tensors().size(), plain.results.Tensors().size());
     for (const auto &[name, value] : plain.results.Tensors()) {
       Shape shape = value.array.shape;
-      if (FindResult(sample.op(), name)->flags & HK_PARAM_DATA_SIZED) shape[0] = -1;
+      if (sample.LeavesOpen(name)) shape[0] = -1;
       EXPECT_EQ(inferred[name].shape, shape) << name;
       EXPECT_EQ(Name(inferred[name].dtype), Name(value.array.dtype)) << name;
       if (sample.allocates_itself) continue;
@@ -192,6 +192,9 @@ TEST_P(Inference, ChecksDestinationsButDoesNotWriteThem) {
       call.raw().flags = HK_CALL_INFER;
       EXPECT_EQ(Difference(call.Run()[name], value.array), "") << name;
       call.tensor(name).dl().shape[0]--;
+      EXPECT_TRUE(sample.LeavesOpen(name) ? Succeeded(call.Run())
+                                          : Refused(call.Run(), HK_ERR_ARGUMENT, name));
+      call.tensor(name).dl().dtype = kInt16;
       EXPECT_TRUE(Refused(call.Run(), HK_ERR_ARGUMENT, name));
     }
   });

@@ -93,6 +93,14 @@ class Import : public Contract {
     });
   }
 
+  // The stride of a single row is never used.
+  static void ExpectRowStrideRefused(const std::function<int64_t(int64_t stride)> &change) {
+    ExpectRefused(HK_ERR_UNSUPPORTED, [&](Tensor &tensor) {
+      tensor.dl().strides[0] = change(tensor.dl().strides[0]);
+      return tensor.dl().shape[0] > 1;
+    });
+  }
+
   // Applies `edit` to all the tensors at once, and expects it to change nothing.
   static void ExpectHarmless(const std::function<void(Tensor &, bool is_input)> &edit) {
     ForEachSample([&](const Sample &sample, const Outcome &plain) {
@@ -178,7 +186,7 @@ TEST_P(Import, NegativeRanksAndExtentsAreRefused) {
 TEST_P(Import, SizesThatOverflowAreRefused) {
   ExpectAlwaysRefused(HK_ERR_ARGUMENT, [](DLTensor &tensor) { tensor.shape[0] = INT64_MAX; });
   ExpectAlwaysRefused(HK_ERR_ARGUMENT, [](DLTensor &tensor) { tensor.byte_offset = -8; });
-  ExpectAlwaysRefused(HK_ERR_UNSUPPORTED, [](DLTensor &tensor) { tensor.strides[0] = INT64_MAX; });
+  ExpectRowStrideRefused([](int64_t) { return INT64_MAX; });
   ExpectRefused(HK_ERR_ARGUMENT, [](Tensor &tensor) {
     if (tensor.dl().ndim < 2) return false;
     tensor.dl().shape[0] = tensor.dl().shape[1] = int64_t{1} << 32;  // the product wraps to 0
@@ -194,7 +202,7 @@ TEST_P(Import, AMisalignedElementIsRefused) {
 }
 
 TEST_P(Import, ReversedOrScatteredRowsAreLeftForTheBindingToCopy) {
-  ExpectAlwaysRefused(HK_ERR_UNSUPPORTED, [](DLTensor &tensor) { tensor.strides[0] *= -1; });
+  ExpectRowStrideRefused([](int64_t stride) { return -stride; });
   ExpectRefused(HK_ERR_UNSUPPORTED, [](Tensor &tensor) {
     if (tensor.dl().ndim < 2 || tensor.dl().shape[1] < 2) return false;
     tensor.dl().strides[0] = 1;

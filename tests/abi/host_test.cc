@@ -152,7 +152,8 @@ TEST_P(HostThreads, TheirNumberChangesNoMessage) {
   const auto check = [](const Sample &sample, const Outcome &) {
     for (const auto &[name, value] : IdTensors(sample)) {
       const int64_t size = value.array.size();
-      const Args corrupted = {{name, value.array.WithId(size / 3, -5).WithId(size - 2, -9)}};
+      const Array ids = sample.partly_read.count(name) ? Corrupted(sample, name) : value.array;
+      const Args corrupted = {{name, ids.WithId(size / 3, -5).WithId(size - 2, -9)}};
       Host serial, reversed, pooled;
       serial.raw()->num_threads = 1;
       reversed.LendThreads(Host::kInReverse);

@@ -123,6 +123,17 @@ TEST_P(BadDestination, OfAnotherShapeOrTypeIsRefusedAndUntouched) {
   });
 }
 
+TEST_P(BadDestination, ForAResultThatIsNotMadeIsRefused) {
+  ForEachSample([](const Sample &sample, const Outcome &plain) {
+    for (const hk_param &result : Results(sample.op())) {
+      if (plain.results.Has(result.name) || !(result.kinds & HK_TENSOR)) continue;
+      const Array unwanted(IsAllowed(result, "int32") ? kInt32 : kFloat32, {3});
+      EXPECT_TRUE(Refused(Prepare(sample, {{result.name, unwanted}}).Run(), HK_ERR_ARGUMENT,
+                          result.name + std::string(" has a destination")));
+    }
+  });
+}
+
 TEST_P(BadDestination, ThatIsReadOnlyIsRefusedAndUntouched) {
   ForEachSample([](const Sample &sample, const Outcome &plain) {
     for (auto [name, value] : Destinations(sample, plain)) {
@@ -156,6 +167,7 @@ TEST_P(BadDestination, ThatOverlapsAnotherTensorIsRefused) {
 TEST_P(BadDestination, WhoseRowsOverlapIsRefused) {
   ForEachSample([](const Sample &sample, const Outcome &plain) {
     for (const auto &[name, value] : Destinations(sample, plain)) {
+      if (value.array.shape[0] == 1) continue;
       Call call = Prepare(sample, {{name, value}});
       call.tensor(name).dl().strides[0]--;
       EXPECT_TRUE(Refused(call.Run(), HK_ERR_ARGUMENT, name));

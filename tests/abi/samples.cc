@@ -1,5 +1,6 @@
 #include "tests/abi/samples.h"
 
+#include <algorithm>
 #include <map>
 
 #include "hopkit/host.h"
@@ -49,6 +50,26 @@ std::vector<Sample> MakeSamples(SampleSet set) {
 
 }  // namespace
 
+Sample Sample::ReadingPartOf(std::set<std::string> tensors) const {
+  Sample sample = *this;
+  sample.partly_read = std::move(tensors);
+  return sample;
+}
+
+bool Sample::LeavesOpen(const std::string &result) const {
+  const auto is_capacity = [](const Arg &arg) {
+    return arg.name.find("capacity") != std::string::npos;
+  };
+  return FindResult(op(), result)->flags & HK_PARAM_DATA_SIZED &&
+         std::none_of(args.begin(), args.end(), is_capacity);
+}
+
+bool Sample::LeavesALengthOpen() const {
+  const std::vector<hk_param> results = Results(op());
+  return std::any_of(results.begin(), results.end(),
+                     [this](const hk_param &result) { return LeavesOpen(result.name); });
+}
+
 const std::vector<Sample> &Samples(SampleSet set) {
   static std::map<SampleSet, std::vector<Sample>> made;
   if (!made.count(set)) made[set] = MakeSamples(set);
@@ -72,16 +93,23 @@ void Contract::ForEachSample(const Check &check, SampleSet set, uint32_t op_flag
 Args IdTensors(const Sample &sample) {
   Args ids;
   for (const auto &[name, value] : sample.args.Tensors()) {
-    if (value.array.holds_ids()) ids.Set(name, value);
+    const bool is_key = FindParam(sample.op(), name)->flags & HK_PARAM_BITS;
+    if (value.array.holds_ids() && !is_key) ids.Set(name, value);
   }
   return ids;
+}
+
+Array Corrupted(const Sample &sample, const std::string &name) {
+  const Array &ids = sample.args[name];
+  return sample.partly_read.count(name) ? Ids(IdList(ids.size(), -2), ids.dtype)
+                                        : ids.WithId(1, -2);
 }
 
 Args Mistake(const Sample &sample) {
   const Args ids = IdTensors(sample);
   if (ids.size() == 0) return {{"colour", 1}};
   const Arg &last = *std::prev(ids.end());
-  return {{last.name, last.value.array.WithId(1, -2)}};
+  return {{last.name, Corrupted(sample, last.name)}};
 }
 
 }  // namespace hktest

@@ -10,10 +10,18 @@
 
 namespace hktest {
 
-// A valid call. Its int32 and int64 tensors are taken to be ids or offsets that the op reads in
-// full, and in each the largest value is the largest allowed.
+// A valid call. Its int32 and int64 tensors, other than keys, are taken to be ids or offsets, and
+// in each the largest value is the largest allowed. It gives all of its op's capacities or none,
+// and they leave room for any other key or order of the weights.
 struct Sample {
   const hk_op &op() const { return FindOp(name); }
+  // This sample, with id tensors of which the op reads only some entries.
+  Sample ReadingPartOf(std::set<std::string> tensors) const;
+  // Whether the data decides the length of that result, or of any: there is no capacity to fix it.
+  bool LeavesOpen(const std::string &result) const;
+  bool LeavesALengthOpen() const;
+  // Whether a CUDA call waits for the device even if it has a fault word.
+  bool Waits() const { return !(op().flags & HK_OP_CAPTURABLE) || LeavesALengthOpen(); }
 
   std::string name;
   Args args;
@@ -23,6 +31,8 @@ struct Sample {
   std::string derived = {};
   // The op allocates its own results, perhaps off the call's device, and takes no destinations.
   bool allocates_itself = false;
+  // Id tensors in which a bad entry may go unnoticed, provided that it changes no result.
+  std::set<std::string> partly_read = {};
 };
 
 enum class SampleSet {
@@ -59,6 +69,9 @@ class Contract : public OnDevice {
 
 // The id and offset tensors among a sample's arguments.
 Args IdTensors(const Sample &sample);
+
+// That id tensor, with a negative id where the op is sure to read it.
+Array Corrupted(const Sample &sample, const std::string &name);
 
 // A change that makes the sample fail: a bad id if it has ids, else an unknown argument.
 Args Mistake(const Sample &sample);

@@ -24,10 +24,13 @@ Args ZeroedInputs(const Sample &sample) {
   return zeros;
 }
 
-// Other valid values for the float inputs.
-Args FreshFloats(const Sample &sample) {
+// Other valid values for the keys and the float inputs.
+Args FreshValues(const Sample &sample) {
   Args fresh;
   for (const auto &[name, value] : DeviceInputs(sample)) {
+    if (FindParam(sample.op(), name)->flags & HK_PARAM_BITS) {
+      fresh.Set(name, Random(fresh.size()).Garbage(value.array.dtype, value.array.shape));
+    }
     if (!value.array.holds_floats()) continue;
     FloatList values = value.array.floats();
     std::reverse(values.begin(), values.end());
@@ -66,6 +69,7 @@ class Streams : public Contract {
 
   // Captures the call while its inputs are zero, then replays it on real, fresh and bad inputs.
   static void CheckReplay(const Sample &sample, const Outcome &plain, bool with_host) {
+    if (sample.Waits()) return;
     const Stream stream;
     const FaultWord word(device());
     Host host;
@@ -81,11 +85,11 @@ class Streams : public Contract {
       return call.Finish();
     };
     ASSERT_TRUE(SameBits(replay(DeviceInputs(sample)), plain));
-    const Outcome fresh = Prepare(sample, FreshFloats(sample)).Run();
-    EXPECT_TRUE(SameBits(replay(FreshFloats(sample)), fresh));
+    const Outcome fresh = Prepare(sample, FreshValues(sample)).Run();
+    EXPECT_TRUE(SameBits(replay(FreshValues(sample)), fresh));
     EXPECT_EQ(*word.get(), 0u);
     for (const auto &[name, value] : IdTensors(sample)) {
-      replay({{name, value.array.WithId(1, -2)}});
+      replay({{name, Corrupted(sample, name)}});
       EXPECT_NE(std::exchange(*word.get(), 0), 0u) << name;
       EXPECT_TRUE(SameBits(replay({{name, value}}), fresh)) << "after corrupting " << name;
       EXPECT_EQ(*word.get(), 0u);
@@ -112,7 +116,7 @@ TEST_P(Streams, AllWorkIsInTheOrderOfTheCallersStream) {
   });
 }
 
-TEST_P(Streams, NoSyncNeedsACapturableOpAndAFaultWord) {
+TEST_P(Streams, NoSyncNeedsACapturableOpItsCapacitiesAndAFaultWord) {
   const FaultWord word(device());
   ForEachSample([&](const Sample &sample, const Outcome &plain) {
     const Args destinations = Destinations(sample, plain);
@@ -124,9 +128,8 @@ TEST_P(Streams, NoSyncNeedsACapturableOpAndAFaultWord) {
     }
     call.raw().fault = word.get();
     const Outcome outcome = call.Run();
-    EXPECT_TRUE(sample.op().flags & HK_OP_CAPTURABLE
-                    ? SameBits(outcome, plain)
-                    : Refused(outcome, HK_ERR_WOULD_SYNC, "HK_CALL_NO_SYNC"));
+    EXPECT_TRUE(sample.Waits() ? Refused(outcome, HK_ERR_WOULD_SYNC, "HK_CALL_NO_SYNC")
+                               : SameBits(outcome, plain));
   });
 }
 
@@ -149,7 +152,7 @@ TEST_P(Streams, ACallThatWouldWaitIsNotCaptured) {
     Call call = Prepare(sample, destinations);
     ExpectNotCaptured(call);
     call.raw().fault = word.get();
-    if (!(sample.op().flags & HK_OP_CAPTURABLE)) ExpectNotCaptured(call);
+    if (sample.Waits()) ExpectNotCaptured(call);
     for (const Arg &missing : destinations) {
       Call homeless = Prepare(sample, destinations.Without(missing.name));
       homeless.raw().fault = word.get();
