@@ -9,26 +9,27 @@ _X86_COPTS = {
 # -O2 does not vectorise a loop whose length is unknown.
 _COPTS = ["-ftree-vectorize", "-ffp-contract=off"]
 
-def isa_library(name, srcs, deps):
+def isa_library(name, srcs, deps, copts = []):
     """The portable build of `srcs`, and on x86-64 the AVX2 and AVX-512 builds too.
 
     Args:
       name: target name.
       srcs: C files that name what they export with HK_FOR_ISA.
       deps: their dependencies.
+      copts: further options for every build.
     """
-    for isa, copts in _X86_COPTS.items():
+    for isa, isa_copts in _X86_COPTS.items():
         native.cc_library(
             name = "%s_%s" % (name, isa),
             srcs = srcs,
-            copts = _COPTS + copts,
+            copts = _COPTS + isa_copts + copts,
             tags = ["manual"],
             deps = deps,
         )
     native.cc_library(
         name = name,
         srcs = srcs,
-        copts = _COPTS,
+        copts = _COPTS + copts,
         deps = deps + select({
             "//bazel:x86_64": [":%s_%s" % (name, isa) for isa in _X86_COPTS],
             "//conditions:default": [],

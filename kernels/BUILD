@@ -6,6 +6,7 @@ cc_library(
         "//kernels/common",
         "//kernels/graph",
         "//kernels/runtime",
+        "//kernels/sample",
         "//kernels/spmm",
     ],
 )

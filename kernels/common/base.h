@@ -44,6 +44,13 @@ HK_SHARED int64_t hk_clamp(int64_t value, int64_t low, int64_t high) {
 HK_SHARED int64_t hk_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 HK_SHARED int64_t hk_round_up(int64_t a, int64_t b) { return hk_ceil_div(a, b) * b; }
 
+// The least power of two that is not below `count`.
+HK_SHARED int64_t hk_power_of_two_from(int64_t count) {
+  int64_t power = 1;
+  while (power < count) power *= 2;
+  return power;
+}
+
 // 0 <= id < bound, in one comparison. `bound` must not be negative.
 HK_SHARED bool hk_in_range(int64_t id, int64_t bound) { return (uint64_t)id < (uint64_t)bound; }
 

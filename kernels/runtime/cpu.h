@@ -10,6 +10,16 @@ typedef enum hk_isa { HK_ISA_PORTABLE, HK_ISA_AVX2, HK_ISA_AVX512, HK_NUM_ISAS }
 hk_isa hk_cpu_isa(void);
 const char *hk_isa_name(hk_isa isa);
 
+// The build of an isa_library's symbol that suits this processor.
+#ifdef __x86_64__
+#define HK_BEST_ISA(name)                         \
+  (hk_cpu_isa() == HK_ISA_AVX512 ? &name##_avx512 \
+   : hk_cpu_isa() == HK_ISA_AVX2 ? &name##_avx2   \
+                                 : &name##_portable)
+#else
+#define HK_BEST_ISA(name) (&name##_portable)
+#endif
+
 enum { HK_MAX_THREADS = 512 };
 
 // $HOPKIT_NUM_THREADS, else what the CPU affinity and the cgroup's quota allow. 1 after a fork.

@@ -16,14 +16,19 @@ namespace hk {
 // Every such kernel has blocks of this size, and at most this many of them.
 constexpr int kBlockThreads = 256, kBlockWarps = kBlockThreads / 32, kMostBlocks = 2048;
 
-// A grid for `kKernel` of `wanted` blocks, or as many as are resident at once if that is fewer.
-template <auto kKernel>
+// A grid of `wanted` blocks, or as many as each of the kernels has resident if that is fewer.
+template <auto... kKernels>
 hk_status grid_together(hk_context *context, int64_t wanted, Grid *grid) {
   static std::atomic<int> known[HK_MAX_DEVICES];
   int each = known[context->device.device_id];
   if (each == 0) {
-    HK_TRY(hk_cuda_status(
-        context, cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kKernel, kBlockThreads, 0)));
+    each = kMostBlocks;
+    for (const void *kernel : {reinterpret_cast<const void *>(kKernels)...}) {
+      int blocks = 0;
+      HK_TRY(hk_cuda_status(context, cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+                                         &blocks, kernel, kBlockThreads, 0)));
+      each = hk_min(each, blocks);
+    }
     known[context->device.device_id] = each;
   }
   const int resident = each * hk_cuda_device_traits(context).num_multiprocessors;

@@ -27,16 +27,34 @@ HK_SHARED hk_range hk_target_slots(const hk_faults *faults, const hk_sample_job 
   return hk_check_row(faults, &job->graph, row, slots) && job->fanout > 0 ? slots : none;
 }
 
-// The source of `slot`, or -1 for an offender.
-HK_SHARED int64_t hk_slot_source(const hk_faults *faults, const hk_sample_job *job, int64_t slot) {
-  const int64_t source = hk_id(&job->graph.indices, slot);
-  return hk_check_id(faults, &job->graph.indices, slot, source) ? source : -1;
+// Both devices lay a batch out as a sequence of items: for each target a head, and then its
+// candidates. Equal stretches of items spread a hub over many workers, and a run of empty rows too.
+// Under HK_BY_PICKS only the picks are items.
+HK_SHARED int64_t hk_row_items(const hk_sample_job *job, int64_t degree) {
+  return 1 + (job->keep == HK_BY_PICKS ? hk_min(degree, job->fanout) : degree);
 }
 
-// The edge id to return for a kept slot.
-HK_SHARED int64_t hk_kept_edge_id(const hk_faults *faults, const hk_sample_job *job, int64_t slot) {
-  const int64_t edge = hk_edge_id(&job->graph.edge_ids, slot);
-  return hk_check_id(faults, &job->graph.edge_ids, slot, edge) ? edge : -1;
+// Writes a kept edge at position `at` of the results. Returns its source, or -1 for an offender.
+HK_SHARED int64_t hk_write_edge(const hk_faults *faults, const hk_sample_job *job, int64_t at,
+                                int64_t row, int64_t slot) {
+  const hk_csr *graph = &job->graph;
+  int64_t source = hk_id(&graph->indices, slot);
+  int64_t edge = hk_edge_id(&graph->edge_ids, slot);
+  if (!hk_check_id(faults, &graph->indices, slot, source)) source = -1;
+  if (!hk_check_id(faults, &graph->edge_ids, slot, edge)) edge = -1;
+  if (job->out_rows.data) hk_set_id(&job->out_rows, at, row);
+  hk_set_id(&job->out_cols, at, source);
+  hk_set_id(&job->out_edge_ids, at, edge);
+  return source;
+}
+
+HK_SHARED void hk_write_padding(const hk_sample_job *job, int64_t at) {
+  const hk_matrix *importance = &job->importance;
+  if (job->out_rows.data) hk_set_id(&job->out_rows, at, -1);
+  hk_set_id(&job->out_cols, at, -1);
+  hk_set_id(&job->out_edge_ids, at, -1);
+  if (importance->data && importance->type == HK_F64) ((double *)importance->data)[at] = 0;
+  if (importance->data && importance->type == HK_F32) ((float *)importance->data)[at] = 0;
 }
 
 HK_SHARED double hk_slot_weight(const hk_faults *faults, const hk_sample_job *job, int64_t slot) {
@@ -68,14 +86,17 @@ HK_SHARED hk_dice hk_load_dice(const hk_faults *faults, const hk_sample_job *job
   return dice;
 }
 
-// The id for which a source draws: its entry of node_ids, or -1 for an offender.
-HK_SHARED int64_t hk_vertex_of(const hk_faults *faults, const hk_sample_job *job, int64_t source) {
+// The id for which the source of `slot` draws, or -1 for an offender.
+HK_SHARED int64_t hk_vertex_of(const hk_faults *faults, const hk_sample_job *job, int64_t slot,
+                               int64_t source) {
+  if (!hk_check_id(faults, &job->graph.indices, slot, source)) return -1;
   if (!job->node_ids.data) return source;
   const int64_t vertex = hk_id(&job->node_ids, source);
   return hk_check_id(faults, &job->node_ids, source, vertex) ? vertex : -1;
 }
 
-HK_SHARED uint32_t hk_plain_word(uint64_t stream, uint64_t vertex) {
+// The paper's r_t, times 2^32. All rows share it, which is why they agree on whom to keep.
+HK_SHARED uint32_t hk_vertex_word(uint64_t stream, uint64_t vertex) {
   return hk_word(hk_draw(stream, vertex / 4, 0), vertex);
 }
 
@@ -83,12 +104,6 @@ HK_SHARED uint32_t hk_plain_word(uint64_t stream, uint64_t vertex) {
 // blend, and moves smoothly from the first key's to the second's.
 HK_SHARED uint32_t hk_blend_words(const hk_dice *dice, uint32_t word, uint32_t word2) {
   return hk_word_of_normal(dice->cosine * hk_normal(word) + dice->sine * hk_normal(word2));
-}
-
-// The paper's r_t, times 2^32. All rows share it, which is why they agree on whom to keep.
-HK_SHARED uint32_t hk_vertex_word(const hk_dice *dice, uint64_t vertex) {
-  const uint32_t word = hk_plain_word(dice->stream, vertex);
-  return dice->sine == 0 ? word : hk_blend_words(dice, word, hk_plain_word(dice->stream2, vertex));
 }
 
 // The word of the j-th slot of a graph's row, where rows are independent.
@@ -174,16 +189,23 @@ HK_SHARED bool hk_converged(int64_t chances, int64_t previous) {
 }
 
 HK_SHARED bool hk_scale_keeps(uint32_t word, float scale, float rarity) {
-  return rarity <= scale || (float)(int32_t)(word >> 1) * rarity < scale * 0x1p31F;
+  const bool drawn = (float)(int32_t)(word >> 1) * rarity < scale * 0x1p31F;
+  return rarity <= scale || drawn;
 }
 
 // ---- Importances
 //
-// Each kept edge first stores its raw importance in the result. The row then multiplies what was
-// stored by hk_importance_factor, sums the truncated products, and stores hk_importance of each.
+// Each kept edge first stores its raw importance in the result. Its row then multiplies what was
+// stored by hk_importance_factor, sums the truncated products, and stores each product times the
+// ratio of their number to that sum.
 
 HK_SHARED double hk_raw_importance(double weight, double heaviest, float scale, float rarity) {
   return weight / heaviest * (rarity <= scale ? 1 : (double)rarity / scale);
+}
+
+HK_SHARED double hk_load_importance(const hk_matrix *importance, int64_t i) {
+  return importance->type == HK_F64 ? ((const double *)importance->data)[i]
+                                    : ((const float *)importance->data)[i];
 }
 
 // Never as 0, however light the edge.
@@ -199,29 +221,70 @@ HK_SHARED double hk_importance_factor(double largest, int64_t num_kept) {
   return 0x1p62 / (double)num_kept / largest;
 }
 
-// `ratio` is the number kept over the sum.
-HK_SHARED double hk_importance(double stored, double factor, double ratio) {
-  return stored * factor * ratio;
-}
-
 // ---- HK_BY_RANK
 
-#define HK_NO_SCORE UINT64_MAX  // never kept
+#define HK_NO_SCORE ((uint64_t)INT64_MAX)  // never kept
 
 // A row keeps its `fanout` least scores, and of equal ones the first. By vertex, that is sequential
 // Poisson sampling (Ohlsson, 1998); by slot, successive draws in proportion to the weights
 // (Efraimidis and Spirakis, 2006). The score is the bits of a positive double.
-HK_SHARED uint64_t hk_score(const hk_sample_job *job, uint32_t word, double weight) {
-  if (!job->w.given) return hk_bits_of_double(hk_uniform(word));
-  if (!(weight > 0)) return HK_NO_SCORE;
-  return hk_bits_of_double((job->by_slot ? hk_exponential(word) : hk_uniform(word)) / weight);
+HK_SHARED uint64_t hk_score(bool by_slot, uint32_t word, double weight) {
+  const double score = (by_slot ? hk_exponential(word) : hk_uniform(word)) / weight;
+  return weight > 0 ? hk_bits_of_double(score) : HK_NO_SCORE;
+}
+
+// The score without weights.
+HK_SHARED uint64_t hk_even_score(uint32_t word) { return hk_bits_of_double(hk_uniform(word)); }
+
+// The search for a row's cut, which stores nothing and so serves any fanout and degree. It starts
+// from the least and the largest score that can be kept, and their number. While it is open, one
+// pass over the row counts the scores up to hk_probe, for hk_narrow. The cut is then `high`, and if
+// `within` still exceeds the fanout, only the first fanout - `below` scores equal to it are kept.
+typedef struct hk_bracket {
+  uint64_t low, high;     // scores of the row
+  int64_t below, within;  // how many are under `low`, and how many are not above `high`
+  int num_probes;
+} hk_bracket;
+
+HK_SHARED bool hk_is_open(const hk_bracket *bracket, int64_t fanout) {
+  return bracket->within > fanout && bracket->low < bracket->high;
+}
+
+// In [low, high). Scores are spread evenly enough for about three interpolations to do; halving
+// the range of their bits now and then bounds the worst case.
+HK_SHARED uint64_t hk_probe(const hk_bracket *bracket, int64_t fanout) {
+  const double low = hk_double_of_bits(bracket->low);
+  const float part =
+      ((float)(fanout - bracket->below) - 0.5F) / (float)(bracket->within - bracket->below - 1);
+  const uint64_t probe = hk_bits_of_double(low + (hk_double_of_bits(bracket->high) - low) * part);
+  const bool halves = bracket->num_probes > 4 && bracket->num_probes % 2 == 1;
+  if (!halves && probe >= bracket->low && probe < bracket->high) return probe;
+  return bracket->low + (bracket->high - bracket->low) / 2;
+}
+
+// `nearest` is the largest score up to the probe if `count` reaches the fanout, and else the least
+// above it.
+HK_SHARED void hk_narrow(hk_bracket *bracket, int64_t fanout, int64_t count, uint64_t nearest) {
+  bracket->num_probes++;
+  if (count >= fanout) {
+    bracket->high = nearest;
+    bracket->within = count;
+  } else {
+    bracket->low = nearest;
+    bracket->below = count;
+  }
 }
 
 // ---- HK_BY_PICKS
 
-// Floyd's algorithm: `fanout` distinct numbers below `degree`, which is larger, in rising order.
-HK_SHARED void hk_pick(const hk_dice *dice, uint64_t row, int64_t degree, int fanout,
-                       int64_t *picks) {
+// Distinct numbers below `degree`, in rising order: all of them, or `fanout` by Floyd's algorithm.
+// Returns how many.
+HK_SHARED int hk_pick(const hk_dice *dice, uint64_t row, int64_t degree, int fanout,
+                      int64_t *picks) {
+  if (degree <= fanout) {
+    for (int n = 0; n < degree; n++) picks[n] = n;
+    return (int)degree;
+  }
   hk_block block = {{0}};
   for (int n = 0; n < fanout; n++) {
     if (n % 2 == 0) block = hk_draw(dice->stream, row, n / 2);
@@ -237,6 +300,7 @@ HK_SHARED void hk_pick(const hk_dice *dice, uint64_t row, int64_t degree, int fa
     for (int i = n; i > place; i--) picks[i] = picks[i - 1];
     picks[place] = taken ? last : pick;
   }
+  return fanout;
 }
 
 #endif

@@ -53,6 +53,45 @@ HK_REGISTER_OP(transpose, .name = "graph.transpose", .flags = HK_OP_EVERYWHERE,
                    "edges keep their order.",
                HK_PARAMS(transpose_params), HK_RESULTS(csr_results))
 
+enum { TARGETS, IDS, NUM_IDS, CAPACITY };
+static const hk_param compact_params[] = {
+    HK_TENSOR_PARAM("targets", HK_ID_TYPES, 0, "[batch] The first nodes, which may end in -1s."),
+    HK_TENSOR_PARAM("ids", HK_ID_TYPES, 0, "[n] The ids to renumber; -1 stays -1."),
+    HK_OPTIONAL_INT_PARAM("num_ids", "Bounds targets and ids. A small bound saves hashing."),
+    HK_CAPACITY_PARAM,
+};
+
+enum { NODES, LOCAL_IDS, COUNT };
+static const hk_param compact_results[] = {
+    HK_TENSOR_PARAM("nodes", HK_ID_TYPES, HK_PARAM_DATA_SIZED,
+                    "[count] The targets, then the other ids as they first appear; of ids' type."),
+    HK_TENSOR_PARAM("local_ids", HK_ID_TYPES, 0, "[n] The first position of each id in nodes."),
+    HK_COUNT_RESULT,
+};
+
+static hk_status compact(hk_frame *frame) {
+  char *notes = NULL;
+  hk_compact_job job = {.notes = &notes};
+  HK_TRY(hk_input_ids(frame, TARGETS, &job.targets));
+  HK_TRY(hk_input_ids(frame, IDS, &job.ids));
+  if (hk_given(frame, NUM_IDS)) {
+    int64_t num_ids = 0;
+    HK_TRY(hk_input_count(frame, NUM_IDS, &num_ids));
+    hk_bound_ids(frame, &job.targets, num_ids, "num_ids, or be -1");
+    hk_bound_ids(frame, &job.ids, num_ids, "num_ids, or be -1");
+  }
+  if (!job.ids.wide && job.targets.bound > INT32_MAX) {
+    hk_bound_ids(frame, &job.targets, INT64_C(1) << 31, "the int32 of ids, or be -1");
+  }
+  HK_TRY(hk_result_size(frame, CAPACITY, COUNT, &job.ids, &job.size));
+  HK_TRY(hk_result_ids(frame, LOCAL_IDS, job.ids.wide, job.ids.count, &job.local_ids));
+  HK_TRY(hk_result_nodes(frame, NODES, &job));
+  return hk_run(frame, HK_KERNELS(hk_graph_compact_write), &job);
+}
+HK_REGISTER_OP(compact, .name = "graph.compact", .flags = HK_OP_EVERYWHERE,
+               .doc = "Renumbers the ids of a sample from 0, with the targets first.",
+               HK_PARAMS(compact_params), HK_RESULTS(compact_results))
+
 enum { CHECK_W = HK_NUM_COLS + 1, CHECK_SYMMETRIC, CHECK_SORTED };
 static const hk_param check_params[] = {
     HK_CSR_PARAMS,

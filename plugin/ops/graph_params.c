@@ -39,6 +39,11 @@ hk_status hk_sort_into_scratch(hk_frame *frame, bool with_edge_ids, hk_to_csr_jo
   return hk_run_early(frame, HK_KERNELS(hk_graph_to_csr), job);
 }
 
+hk_status hk_result_nodes(hk_frame *frame, int result, hk_compact_job *job) {
+  HK_TRY(hk_settle_size(frame, HK_KERNELS(hk_graph_compact_count), job, &job->size));
+  return hk_result_ids(frame, result, job->ids.wide, job->size.length, &job->nodes);
+}
+
 hk_status hk_bound_columns(hk_frame *frame, int num_cols, int64_t num_rows, hk_ids *sources) {
   int64_t bound = num_rows;
   if (hk_given(frame, num_cols)) HK_TRY(hk_input_count(frame, num_cols, &bound));

@@ -57,6 +57,9 @@ hk_status hk_scratch_like(hk_frame *frame, const hk_ids *like, bool wide, int64_
 // Runs a job from hk_input_coo, whose CSR is not a result.
 hk_status hk_sort_into_scratch(hk_frame *frame, bool with_edge_ids, hk_to_csr_job *job);
 
+// Takes the `nodes` of a job that has its size.
+hk_status hk_result_nodes(hk_frame *frame, int result, hk_compact_job *job);
+
 // Bounds `sources` by an HK_OPTIONAL_NUM_COLS_PARAM.
 hk_status hk_bound_columns(hk_frame *frame, int num_cols, int64_t num_rows, hk_ids *sources);
 

@@ -1,0 +1,87 @@
+// A batch on the CPU: its items (math.h), cut into tasks, and a bit for each that is kept.
+#ifndef HOPKIT_KERNELS_SAMPLE_BATCH_H
+#define HOPKIT_KERNELS_SAMPLE_BATCH_H
+
+#include "kernels/runtime/cpu.h"
+#include "kernels/sample/math.h"
+
+enum {
+  HK_TASK_ITEMS = 1 << 13,  // a multiple of 64, so that tasks share no mask
+  HK_ROWS_AHEAD = 8,        // how far rows are prefetched
+};
+
+typedef struct hk_batch {
+  const hk_sample_job *job;
+  const hk_faults *faults;
+  hk_dice dice;
+  int64_t num_rows, num_items, num_tasks;
+  hk_range *slots;   // [rows]
+  int64_t *starts;   // [rows + 1] the item of each row's head
+  uint64_t *masks;   // [items / 64]
+  int64_t *offsets;  // [tasks + 1] where each task's kept edges go
+  uint32_t *words;   // [columns] if there are so many items that a table pays
+
+  // Only under HK_BY_SCALE.
+  float *scales;     // [rows]
+  double *heaviest;  // [rows] given weights
+  float *shares;     // [items] given weights
+  uint32_t *places;  // [items] given rounds: each source's place in `rarities`
+  float *rarities;
+} hk_batch;
+
+static inline hk_range hk_task_items(const hk_batch *batch, int64_t task) {
+  return (hk_range){task * HK_TASK_ITEMS, hk_min((task + 1) * HK_TASK_ITEMS, batch->num_items)};
+}
+
+// The first row whose head is not before `item`.
+static inline int64_t hk_row_from(const hk_batch *batch, int64_t item) {
+  hk_range rows = {0, batch->num_rows};
+  while (rows.begin < rows.end) {
+    const int64_t middle = rows.begin + (rows.end - rows.begin) / 2;
+    if (batch->starts[middle] < item) {
+      rows.begin = middle + 1;
+    } else {
+      rows.end = middle;
+    }
+  }
+  return rows.begin;
+}
+
+// The rows whose heads are among `items`.
+static inline hk_range hk_rows_of(const hk_batch *batch, hk_range items) {
+  return (hk_range){hk_row_from(batch, items.begin), hk_row_from(batch, items.end)};
+}
+
+static inline int64_t hk_degree(const hk_batch *batch, int64_t row) {
+  return batch->slots[row].end - batch->slots[row].begin;
+}
+
+// The slot of one of a row's items, other than its head.
+static inline int64_t hk_slot_of(const hk_batch *batch, int64_t row, int64_t item) {
+  return batch->slots[row].begin + (item - batch->starts[row] - 1);
+}
+
+// Fetches the start of a later row. The processor follows a long one by itself.
+static inline void hk_prefetch_row(const hk_batch *batch, int64_t row) {
+  enum { LINE = 64, MOST_BYTES = 6 * LINE };
+  if (row + HK_ROWS_AHEAD >= batch->num_rows) return;
+  const hk_ids *indices = &batch->job->graph.indices;
+  const hk_range slots = batch->slots[row + HK_ROWS_AHEAD];
+  const int64_t begin = slots.begin * hk_id_bytes(indices->wide);
+  const int64_t end = hk_min(slots.end * hk_id_bytes(indices->wide), begin + MOST_BYTES);
+  if (begin == end) return;
+  for (int64_t at = begin; at < end; at += LINE) __builtin_prefetch((char *)indices->data + at);
+  __builtin_prefetch((char *)indices->data + end - 1);
+}
+
+// Under HK_BY_SCALE. An item with no share has no meaningful rarity.
+static inline float hk_item_rarity(const hk_batch *batch, int64_t item) {
+  return batch->places ? batch->rarities[batch->places[item]]
+                       : hk_share_rarity(batch->shares[item]);
+}
+
+// Fills the masks. It is compiled for each instruction set.
+typedef hk_status hk_select_fn(hk_context *context, hk_batch *batch);
+hk_select_fn hk_sample_select_portable, hk_sample_select_avx2, hk_sample_select_avx512;
+
+#endif

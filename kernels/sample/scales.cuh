@@ -1,0 +1,233 @@
+// HK_BY_SCALE on CUDA: each row's scale and each vertex's rarity, by the steps in math.h, and the
+// importances. A round costs two barriers and one gather of each candidate's vertex.
+#ifndef HOPKIT_KERNELS_SAMPLE_SCALES_CUH
+#define HOPKIT_KERNELS_SAMPLE_SCALES_CUH
+
+#include "kernels/sample/teams.cuh"
+
+namespace hk {
+
+// With more, vertices are reached through the candidates, and no work depends on the columns.
+constexpr int kMostColumnsPerItem = 6;
+
+// What the solver keeps of a candidate. One that does not count has a rarity of 0.
+struct alignas(8) EvenEdge {
+  float rarity;
+  uint32_t bid;  // its vertex's, some time ago; bids only rise
+  __device__ float share() const { return 1; }
+};
+
+struct alignas(8) WeightedEdge {
+  float rarity, own_share;
+  static constexpr uint32_t bid = 0;
+  __device__ float share() const { return own_share; }
+};
+
+__device__ inline float scale_of(uint64_t bar) { return __uint_as_float(bar); }
+
+// Past L1, which would keep showing a popular vertex's first bid.
+__device__ inline Vertex load_vertex(const Batch &batch, int64_t source) {
+  if (!hk_in_range(source, batch.job.graph.indices.bound)) return {0, UINT32_MAX};
+  const uint2 bits = __ldcg(reinterpret_cast<const uint2 *>(batch.vertices + source));
+  return {__uint_as_float(bits.x), bits.y};
+}
+
+__device__ inline double load_weight(const Batch &batch, int64_t slot) {
+  return slot < 0 ? 0 : hk_slot_weight(&batch.faults, &batch.job, slot);
+}
+
+// The rarity that decides a candidate, which has a weight and a source in range.
+__device__ inline float final_rarity(const Batch &batch, int64_t row, int64_t source,
+                                     double weight) {
+  return batch.job.num_rounds > 0 ? batch.vertices[source].rarity
+                                  : hk_share_rarity(hk_share(weight, batch.heaviest[row]));
+}
+
+template <typename Team, typename Edges>
+__device__ float solve(Team &team, const Edges &edges, bool is_covered, double slack,
+                       float previous) {
+  float largest = 0;
+  edges.each([&](int64_t, auto edge) {
+    largest = fmaxf(largest, is_covered ? edge.rarity : hk_term(edge.share(), edge.rarity));
+  });
+  largest = __uint_as_float(team.reduce(Max(), __float_as_uint(largest)));
+  if (is_covered) return fmaxf(previous, largest);
+  const float factor = hk_term_factor(largest);
+  float scale = 0;
+  for (int pass = 0; pass < HK_MOST_PASSES && largest > 0; pass++) {
+    uint64_t terms = 0, squares = 0;
+    edges.each([&](int64_t, auto edge) {
+      if (!(edge.rarity > scale)) return;
+      terms += static_cast<uint32_t>(hk_fixed(hk_term(edge.share(), edge.rarity), factor));
+      squares += static_cast<uint32_t>(hk_fixed(edge.share() * edge.share(), HK_UNIT));
+    });
+    terms = team.reduce(Sum(), terms);
+    const float next = hk_next_scale(terms, team.reduce(Sum(), squares), factor, slack);
+    if (!(next > scale)) break;
+    scale = next;
+  }
+  return scale;
+}
+
+template <typename Edges>
+__device__ void place_bids(const Batch &batch, const Edges &edges, int round, float scale) {
+  const hk_ids &indices = batch.job.graph.indices;
+  edges.each([&](int64_t slot, auto edge) {
+    const uint32_t bid = __float_as_uint(hk_bid(round, scale, edge.share()));
+    if (!(edge.rarity > 0) || bid <= edge.bid) return;
+    const int64_t source = hk_id(&indices, slot);
+    if (!hk_in_range(source, indices.bound)) return;
+    const bool is_known = std::is_same_v<decltype(edge), EvenEdge>;
+    if (is_known || bid > load_vertex(batch, source).bid)
+      atomicMax(&batch.vertices[source].bid, bid);
+  });
+}
+
+template <typename Team>
+__device__ auto even_edges(const Batch &batch, const Team &team, const TeamRow &row) {
+  return RowValues(batch, team, row, [&](int64_t, int64_t source) {
+    const Vertex vertex = load_vertex(batch, source);
+    return EvenEdge{vertex.rarity, vertex.bid};
+  });
+}
+
+template <typename Team>
+__device__ auto weighted_edges(const Batch &batch, const Team &team, const TeamRow &row,
+                               double heaviest, bool by_vertex) {
+  return RowValues(batch, team, row, [&batch, heaviest, by_vertex](int64_t slot, int64_t source) {
+    const float share = hk_share(load_weight(batch, slot), heaviest);
+    const float rarity = by_vertex ? load_vertex(batch, source).rarity : hk_share_rarity(share);
+    return WeightedEdge{share > 0 ? rarity : 0, share};
+  });
+}
+
+// Finds a row's heaviest weight and its mass.
+template <typename Team>
+__device__ double weigh(const Batch &batch, Team &team, const TeamRow &row, double *heaviest) {
+  const RowValues weights(batch, team, row,
+                          [&](int64_t slot, int64_t) { return load_weight(batch, slot); });
+  double most = 0;
+  weights.each([&](int64_t, double weight) { most = weight > most ? weight : most; });
+  most = *heaviest = hk_double_of_bits(team.reduce(Max(), hk_bits_of_double(most)));
+  uint64_t mass = 0;
+  weights.each([&](int64_t, double weight) { mass += hk_fixed(hk_share(weight, most), HK_UNIT); });
+  return static_cast<double>(team.reduce(Sum(), mass)) / HK_UNIT;
+}
+
+// Takes a row through the step before round 0 if `round` is -1, and else through that round's.
+template <bool kWeighted, typename Team>
+__device__ void advance_row(const Batch &batch, Team &team, const TeamRow &row, int round,
+                            bool bids) {
+  const int64_t fanout = batch.job.fanout, i = row.index;
+  double heaviest = 1, mass = row.degree, slack;
+  if constexpr (kWeighted) {
+    if (round < 0) mass = weigh(batch, team, row, &heaviest);
+    if (round >= 0) heaviest = batch.heaviest[i];
+  }
+  slack = kWeighted && round >= 0 ? batch.slacks[i] : hk_slack(fanout, row.degree, mass);
+  // Every member has read this by the time that one writes it, past a reduction.
+  float scale = round < 0 ? hk_first_scale(fanout, mass) : scale_of(batch.rows[i].bar);
+  const auto edges = [&] {
+    if constexpr (kWeighted) {
+      return weighted_edges(batch, team, row, heaviest, round >= 0);
+    } else {
+      return even_edges(batch, team, row);
+    }
+  }();
+  if (kWeighted || round >= 0) scale = solve(team, edges, fanout >= row.degree, slack, scale);
+  if (bids) place_bids(batch, edges, round + 1, scale);
+  if (team.rank() > 0) return;
+  batch.rows[i].bar = __float_as_uint(scale);
+  if (kWeighted && round < 0) batch.heaviest[i] = heaviest, batch.slacks[i] = slack;
+}
+
+__device__ inline bool is_sparse(const Batch &batch) {
+  return batch.job.graph.indices.bound > kMostColumnsPerItem * batch.num_items();
+}
+
+__device__ inline void clear_vertices(const Batch &batch) {
+  const auto clear = [&](int64_t source) { batch.vertices[source] = {1, 0}; };
+  if (is_sparse(batch)) return for_each_source(batch, clear);
+  HK_GRID_FOR(source, batch.job.graph.indices.bound) clear(source);
+}
+
+// Returns this thread's part of the sum of the chances.
+__device__ inline uint64_t update_vertices(const Batch &batch) {
+  uint64_t chances = 0;
+  const auto update = [&](int64_t source, Vertex vertex) {
+    if (vertex.bid == 0) return;
+    const float rarity = hk_next_rarity(vertex.rarity, __uint_as_float(vertex.bid));
+    batch.vertices[source] = {rarity, 0};
+    chances += hk_chance(rarity);
+  };
+  if (is_sparse(batch)) {
+    // Of a vertex's candidates, the one that takes the bid updates it.
+    for_each_source(batch, [&](int64_t source) {
+      Vertex vertex = load_vertex(batch, source);
+      if (vertex.bid != 0) vertex.bid = atomicExch(&batch.vertices[source].bid, 0);
+      update(source, vertex);
+    });
+    return chances;
+  }
+  const int64_t stride = int64_t{gridDim.x} * kBlockThreads;
+  for (int64_t first = blockIdx.x * kBlockThreads + threadIdx.x;
+       first < batch.job.graph.indices.bound; first += kInFlight * stride) {
+    Vertex vertices[kInFlight];
+#pragma unroll
+    for (int j = 0; j < kInFlight; j++) vertices[j] = load_vertex(batch, first + j * stride);
+#pragma unroll
+    for (int j = 0; j < kInFlight; j++) {
+      if (vertices[j].rarity > 0) update(first + j * stride, vertices[j]);
+    }
+  }
+  return chances;
+}
+
+// Ends in a barrier.
+template <bool kWeighted>
+__device__ void find_scales(const Batch &batch) {
+  const int num_rounds = batch.job.num_rounds;
+  if (num_rounds > 0) {
+    clear_vertices(batch);
+    meet();
+  }
+  Planner planner(batch);
+  int64_t previous = INT64_MAX;
+  bool bids = num_rounds > 0;
+  for (int round = -1;; round++) {
+    planner.for_each_row(batch, [&](auto &team, const TeamRow &row) {
+      advance_row<kWeighted>(batch, team, row, round, bids);
+    });
+    meet();
+    if (!bids) return;
+    const int64_t chances = planner.grid_sum(update_vertices(batch));
+    bids = round + 2 < num_rounds && !hk_converged(chances, previous);
+    previous = chances;
+  }
+}
+
+// Turns the raw importances into the final ones.
+__device__ inline void normalise_importances(const Batch &batch) {
+  const hk_matrix &importance = batch.job.importance;
+  Planner(batch).for_each_row(batch, [&](auto &team, const TeamRow &row) {
+    const int64_t begin = hk_id(&batch.offsets, row.index);
+    const int64_t count = hk_id(&batch.offsets, row.index + 1) - begin;
+    if (count == 0) return;
+    const auto each = [&](auto visit) {
+      for (int64_t i = begin + team.rank(); i < begin + count; i += team.size()) {
+        visit(i, hk_load_importance(&importance, i));
+      }
+    };
+    uint64_t largest = 0, sum = 0;
+    each([&](int64_t, double raw) { largest = Max::of_two(largest, hk_bits_of_double(raw)); });
+    const double factor =
+        hk_importance_factor(hk_double_of_bits(team.reduce(Max(), largest)), count);
+    each([&](int64_t, double raw) { sum += static_cast<int64_t>(raw * factor); });
+    const double ratio = static_cast<double>(count) / static_cast<double>(team.reduce(Sum(), sum));
+    each([&](int64_t i, double raw) { hk_store_importance(&importance, i, raw * factor * ratio); });
+  });
+}
+
+}  // namespace hk
+
+#endif
