@@ -91,7 +91,8 @@ typedef struct hk_py_loan hk_py_loan;
 
 typedef struct hk_py_frame {
   const hk_op *op;
-  hk_call call; /* its tag is the index of `op` in the plugin */
+  uint32_t op_index; /* in the plugin */
+  hk_call call;
   hk_host host;
   const hk_py_library *library; /* whose arrays the results are */
   hk_py_argument *arguments;    /* call.num_args of them */
@@ -147,8 +148,13 @@ PyObject *hk_py_take_error(void);
 /* faults.c */
 
 /* For a CUDA call: raises the fault that an earlier call left on the device, if there is one, and
- * else sets frame->call.fault if this call need not wait. */
+ * else sets frame->call.fault and its tag if this call need not wait. */
 int hk_py_watch_faults(hk_py_frame *frame);
+/* After a call that had to wait for the length of its results: takes the fault that is known by
+ * now, be it the call's own or an earlier one's. Gives 0 if there is none, or for any other call.
+ */
+int hk_py_take_known_fault(const hk_py_frame *frame, uint64_t *fault);
+void hk_py_raise_fault(uint64_t fault, int device_id);
 /* Waits for every device that has run a call without waiting, and raises the first fault. */
 int hk_py_check_faults(void);
 /* For the child of a fork, in which pinned memory may not be mapped. Needs no GIL. */

@@ -1,10 +1,12 @@
 /* Deferred CUDA faults. A kernel that meets bad data skips it and writes one word of pinned memory,
  * so a call need not wait for the device: the next call on it, or check(), reads the word and
- * raises. The word's tag is the index of the op that was at fault. */
+ * raises. The word's tag holds the index of the op that was at fault, below a count of calls. */
 #include "python/core/core.h"
 
 /* A call on a device past these waits instead. */
 enum { MAX_DEVICES = 64 };
+
+enum { OP_INDEX_BITS = 16 };
 
 /* From cuda.h, which this module is built without. */
 enum { CAPTURE_MODE_RELAXED = 2 };
@@ -13,6 +15,7 @@ enum { CAPTURE_MODE_RELAXED = 2 };
 typedef struct device_watch {
   uint64_t *word;               /* never freed, as a captured graph may hold its address */
   const hk_py_library *library; /* the last to use it, which can wait for the device */
+  uint32_t num_calls;           /* may wrap */
 } device_watch;
 static device_watch watches[MAX_DEVICES];
 
@@ -22,29 +25,35 @@ static uint64_t read_word(const device_watch *watch) {
   return watch->word ? *(volatile uint64_t *)watch->word : 0;
 }
 
-static void raise_fault(uint64_t word, int device_id) {
+void hk_py_raise_fault(uint64_t fault, int device_id) {
   const hk_plugin *plugin = hk_py.plugin;
-  const hk_op *op = HK_FAULT_TAG(word) < plugin->num_ops ? plugin->ops[HK_FAULT_TAG(word)] : NULL;
-  const bool has_param = op && HK_FAULT_PARAMETER(word) < op->num_params;
-  PyErr_Format(hk_py_error_class(HK_FAULT_STATUS(word)),
+  const uint32_t index = HK_FAULT_TAG(fault) % (1 << OP_INDEX_BITS);
+  const hk_op *op = index < plugin->num_ops ? plugin->ops[index] : NULL;
+  const bool has_param = op && HK_FAULT_PARAMETER(fault) < op->num_params;
+  PyErr_Format(hk_py_error_class(HK_FAULT_STATUS(fault)),
                "%s: %s: %s (in an earlier call on cuda:%d, whose results are invalid; "
                "hopkit.set_strict(True) raises at the call itself)",
                op ? op->name : plugin->name,
-               has_param ? op->params[HK_FAULT_PARAMETER(word)].name : "an argument",
-               plugin->describe_rule(HK_FAULT_RULE(word)), device_id);
+               has_param ? op->params[HK_FAULT_PARAMETER(fault)].name : "an argument",
+               plugin->describe_rule(HK_FAULT_RULE(fault)), device_id);
 }
 
 /* Waits before it clears the word, or a kernel still at work could report the same fault again. */
-static int check_device(int device_id) {
+static int take_fault(int device_id, uint64_t *fault) {
   const device_watch *watch = &watches[device_id];
   PyObject *done = PyObject_CallMethod(watch->library->hooks, "synchronize", "i", device_id);
   if (!done) return -1;
   Py_DECREF(done);
-  const uint64_t word = read_word(watch);
-  if (!word) return 0;
-  *(volatile uint64_t *)watch->word = 0;
-  raise_fault(word, device_id);
-  return -1;
+  *fault = read_word(watch);
+  if (*fault) *(volatile uint64_t *)watch->word = 0;
+  return 0;
+}
+
+static int check_device(int device_id) {
+  uint64_t fault;
+  if (take_fault(device_id, &fault) < 0) return -1;
+  if (fault) hk_py_raise_fault(fault, device_id);
+  return fault ? -1 : 0;
 }
 
 int hk_py_check_faults(void) {
@@ -98,5 +107,25 @@ int hk_py_watch_faults(hk_py_frame *frame) {
   if (!watch->word && start_watch(frame, watch) < 0) return -1;
   watch->library = frame->library;
   frame->call.fault = watch->word;
+  frame->call.tag = ++watch->num_calls << OP_INDEX_BITS | frame->op_index;
   return 0;
+}
+
+static bool leaves_lengths_open(const hk_py_frame *frame) {
+  for (uint32_t i = 0; i < frame->call.num_args; i++) {
+    const hk_param *param = frame->arguments[i].param;
+    const bool given = frame->args[i].value.kind != HK_NONE;
+    if (given && param && strstr(param->name, "capacity")) return false;
+  }
+  for (uint32_t i = 0; i < frame->op->num_results; i++) {
+    if (frame->op->results[i].flags & HK_PARAM_DATA_SIZED) return true;
+  }
+  return false;
+}
+
+int hk_py_take_known_fault(const hk_py_frame *frame, uint64_t *fault) {
+  const int device_id = frame->call.device.device_id;
+  *fault = 0;
+  if (!frame->call.fault || !read_word(&watches[device_id])) return 0;
+  return leaves_lengths_open(frame) ? take_fault(device_id, fault) : 0;
 }

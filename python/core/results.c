@@ -65,7 +65,7 @@ static PyObject *result_object(const hk_py_frame *frame, int result, hk_value *v
 }
 
 PyObject *hk_py_results(const hk_py_frame *frame, hk_outcome *outcome) {
-  PyObject *names = PyTuple_GetItem(hk_py.result_names, frame->call.tag);
+  PyObject *names = PyTuple_GetItem(hk_py.result_names, frame->op_index);
   PyObject *results = PyObject_CallNoArgs(hk_py.results_type);
   for (int i = 0; results && i < (int)frame->call.num_results; i++) {
     PyObject *object = result_object(frame, i, &outcome->values[i]);
