@@ -17,6 +17,47 @@ Graph SampleGraph(int64_t num_rows) {
   return Symmetrized(half);
 }
 
+// Each way to keep an edge, and each op both exact and padded.
+std::vector<Sample> SamplerSamples(const Graph &graph, DLDataType ids) {
+  const int64_t num_rows = graph.num_rows(), num_slots = graph.num_slots();
+  Random random(4);
+  FloatList weights(num_slots);
+  for (double &weight : weights) weight = 0.1 + random.Uniform();
+  IdList third;
+  for (int64_t row = num_rows - 1; row >= 0; row -= 3) third.push_back(row);
+
+  const Args batch = {
+      {"targets", Ids(random.Permutation(num_rows), ids)}, {"fanout", 5}, {"key", 7}};
+  const Args csr = graph.Csr(ids, ids).With(batch), coo = graph.Coo(ids, ids).With(batch);
+  const Args block = csr.With("targets", Ids(third, ids));
+  const Args weighted = {{"key", Ids({11}, kInt64)},
+                         {"w", Floats(weights)},
+                         {"edge_ids", Ids(random.Permutation(num_slots), ids)}};
+  const Args everything = weighted.With({{"importance_rounds", 1},
+                                         {"node_ids", Ids(random.Permutation(num_rows), ids)},
+                                         {"key2", Ids({12, 13}, kInt32)},
+                                         {"blend", Floats({0.25})}});
+  const Args padded = {{"capacity", num_slots}};
+  const Args padded_block = {{"node_capacity", 2 * num_rows}, {"edge_capacity", num_slots}};
+  const Args compact = {{"targets", Ids(third, ids)}, {"ids", Ids(graph.indices, ids)}};
+
+  return {
+      {"graph.compact", compact.With("num_ids", num_rows)},
+      {"graph.compact", compact.With("capacity", 2 * num_rows), {"targets", "ids"}},
+      Sample{"sample.block", block.With("method", "neighbors")}.ReadingPartOf(
+          {"indptr", "indices"}),
+      Sample{"sample.block", block.With(everything).With(padded_block), {"node_ids"}}.ReadingPartOf(
+          {"indptr", "indices", "edge_ids", "node_ids"}),
+      {"sample.labor", csr},
+      {"sample.labor", csr.With(padded).With("fixed_fanout", true)},
+      Sample{"sample.labor", csr.With(everything), {"node_ids"}}.ReadingPartOf({"node_ids"}),
+      {"sample.labor_coo", coo.With(padded)},
+      Sample{"sample.labor_coo", coo.With(everything), {"node_ids"}}.ReadingPartOf({"node_ids"}),
+      Sample{"sample.neighbors", csr.With(padded)}.ReadingPartOf({"indices"}),
+      {"sample.neighbors", csr.With(weighted)},
+  };
+}
+
 std::vector<Sample> MakeSamples(SampleSet set) {
   const DLDataType ids = set == SampleSet::kWideIds ? kInt64 : kInt32;
   const Graph graph = SampleGraph(set == SampleSet::kLarge ? 16000 : 400);
@@ -30,7 +71,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   const SpmmCase max{
       "add", "max", {2, 3}, {2, 1}, Values::kExact, kFloat16, {}, EdgeIds::kPermutation, ids, ids};
 
-  return {
+  std::vector<Sample> samples = {
       {"graph.check", csr},
       {"graph.check", csr.With({{"w", ones}, {"symmetric", true}})},
       {"graph.coo_to_csr", graph.Coo(ids, ids), {"cols"}},
@@ -46,6 +87,10 @@ std::vector<Sample> MakeSamples(SampleSet set) {
       {"spmm.csr", CsrArgs(graph, sum).With("plan", plan), {}, "plan"},
       {"spmm.plan", csr},
   };
+  // Samplers do more for each edge, and divide their work sooner.
+  const Graph sampled = set == SampleSet::kLarge ? SampleGraph(4000) : graph;
+  for (const Sample &sample : SamplerSamples(sampled, ids)) samples.push_back(sample);
+  return samples;
 }
 
 }  // namespace
