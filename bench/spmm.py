@@ -7,14 +7,10 @@ CPU. The result of everything that is timed is checked.
 from __future__ import annotations
 
 import argparse
-import re
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import torch
@@ -22,6 +18,7 @@ import torch
 import cusparse
 import hopkit
 import workloads
+from report import describe_machine, parse_options, print_table
 from timing import Work, copy_bytes_per_ms, median_ms
 
 VARIANT_WIDTH, NUM_HEADS = 128, 8
@@ -179,60 +176,13 @@ def measure_variants(case: Case) -> dict[str, Any]:
     }
 
 
-def print_row(cells: Iterable[object]) -> None:
-    def text(cell: object) -> str:
-        if not isinstance(cell, float):
-            return str(cell)
-        return f"{cell:.0f}" if cell >= 100 else f"{cell:#.3g}"
-
-    print("| " + " | ".join(map(text, cells)) + " |", flush=True)
-
-
-def print_table(title: str, rows: list[dict[str, Any]]) -> None:
-    """Ends with the geometric mean and the range of each column of ratios."""
-    print(f"\n{title}\n")
-    print_row(rows[0])
-    print_row("---" for _ in rows[0])
-    ratios = defaultdict(list)
-    for row in rows:
-        print_row(row.values())
-        for name, cell in row.items():
-            if "/" in name or name.startswith("speed-up"):
-                ratios[name].append(cell)
-    for label, summary in (("geometric mean", geometric_mean), ("least", min), ("most", max)):
-        cells = (summary(ratios[name]) if name in ratios else "" for name in list(rows[0])[1:])
-        print_row([f"**{label}**", *cells])
-
-
-def describe_machine(device: str) -> str:
-    if device == "cuda":
-        return str(torch.cuda.get_device_name())
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    isa = hopkit.call("runtime.info").isa
-    return f"{model[1] if model else 'CPU'}, {isa}, {torch.get_num_threads()} threads"
-
-
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    has_gpu = torch.cuda.is_available()
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
-    parser.add_argument("--graphs", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
-    parser.add_argument("--widths", nargs="+", type=int, default=[16, 64, 128, 256])
-    parser.add_argument("--scale", type=float, help="of the graphs: 1 on a GPU, else 0.1")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="each side's")
-    parser.add_argument("--sums-only", action="store_true", help="leave out the second table")
-    options = parser.parse_args()
-    options.scale = options.scale or (1.0 if options.device == "cuda" else 0.1)
-    return options
-
-
 def main() -> None:
-    options = parse_options()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--widths", nargs="+", type=int, default=[16, 64, 128, 256])
+    parser.add_argument("--sums-only", action="store_true", help="leave out the second table")
+    options = parse_options(parser, workloads.NAMES, cpu_scale=0.1)
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     torch.manual_seed(options.seed)
-    torch.set_num_threads(options.threads)
-    hopkit.set_num_threads(options.threads)
     builder = "cuda" if torch.cuda.is_available() else "cpu"
     sums, variants = [], []
     for name in options.graphs:
