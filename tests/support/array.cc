@@ -183,6 +183,12 @@ Array Random::Garbage(DLDataType dtype, const Shape &shape) {
   return array;
 }
 
+IdList Join(std::initializer_list<IdList> parts) {
+  IdList joined;
+  for (const IdList &part : parts) joined.insert(joined.end(), part.begin(), part.end());
+  return joined;
+}
+
 IdList Take(const IdList &values, const IdList &positions) {
   IdList taken;
   taken.reserve(positions.size());

@@ -5,6 +5,7 @@
 #include <dlpack/dlpack.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <utility>
 #include <vector>
@@ -80,6 +81,7 @@ class Random {
   uint64_t state_;
 };
 
+IdList Join(std::initializer_list<IdList> parts);
 // values[positions[0]], values[positions[1]], ...
 IdList Take(const IdList &values, const IdList &positions);
 

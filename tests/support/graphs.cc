@@ -6,12 +6,6 @@
 namespace hktest {
 namespace {
 
-IdList Join(std::initializer_list<IdList> parts) {
-  IdList joined;
-  for (const IdList &part : parts) joined.insert(joined.end(), part.begin(), part.end());
-  return joined;
-}
-
 // Rows plus slots reach the next multiple of each of `tiles` in turn, plus `shift`, exactly at the
 // end of a row. No row is longer than `max_degree`.
 Graph EndingAtCuts(const IdList &tiles, int64_t shift, int64_t max_degree) {
