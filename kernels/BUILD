@@ -8,5 +8,6 @@ cc_library(
         "//kernels/runtime",
         "//kernels/sample",
         "//kernels/spmm",
+        "//kernels/walk",
     ],
 )

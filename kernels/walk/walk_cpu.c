@@ -1,0 +1,208 @@
+// A step is two dependent cache misses, one on the offsets and one on the neighbour. So a party of
+// walks advances together, in sweeps that each prefetch what the next one reads.
+#include "kernels/walk/walk_cpu.h"
+
+#include <string.h>
+
+#include "kernels/runtime/cpu.h"
+#include "kernels/runtime/offsets.h"
+#include "kernels/walk/math.h"
+
+enum { PARTY_SIZE = 128, TASK_STEPS = 1 << 12, SUM_GRAIN = 1 << 10 };
+
+// ---- Weights
+
+static hk_ticket_rate row_rate(const hk_faults *faults, const hk_leg *leg, hk_range slots) {
+  double heaviest = 0;
+  for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+    const double weight = hk_leg_weight(faults, leg, slot);
+    heaviest = weight > heaviest ? weight : heaviest;
+  }
+  return hk_row_rate(slots, heaviest);
+}
+
+static int64_t scan_weights(const hk_faults *faults, const hk_leg *shared_leg, hk_range slots,
+                            uint64_t word) {
+  if (slots.begin == slots.end) return -1;
+  const hk_leg leg = *shared_leg;
+  const hk_ticket_rate rate = row_rate(faults, &leg, slots);
+  uint64_t sum = 0;
+  for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+    sum += hk_tickets(faults, &leg, rate, slot);
+  }
+  const uint64_t ticket = hk_choose(word, sum);
+  sum = 0;
+  for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+    sum += hk_tickets(faults, &leg, rate, slot);
+    if (sum > ticket) return slot;
+  }
+  return -1;
+}
+
+typedef struct sum_job {
+  const hk_faults *faults;
+  hk_leg leg;
+} sum_job;
+
+static void sum_rows(void *data, hk_range rows) {
+  const sum_job job = *(const sum_job *)data;
+  for (int64_t row = rows.begin; row < rows.end; row++) {
+    const hk_range slots = hk_exits(job.faults, &job.leg.graph, row);
+    if (slots.begin == slots.end) continue;
+    const hk_ticket_rate rate = row_rate(job.faults, &job.leg, slots);
+    int64_t sum = 0;
+    for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+      job.leg.sums[slot] = sum += hk_tickets(job.faults, &job.leg, rate, slot);
+    }
+  }
+}
+
+hk_status hk_prepare_walks_cpu(hk_context *context, hk_walks *walks) {
+  for (int i = 0; i < walks->num_legs; i++) {
+    if (!hk_wants_sums(walks, i)) continue;
+    uint64_t flaw = HK_NO_FAULT;
+    hk_context quiet = *context;
+    quiet.faults.word = &flaw;
+    sum_job job = {&quiet.faults, walks->legs[i]};
+    if (!hk_check_offsets(&quiet, &job.leg.graph)) continue;
+    char *memory = NULL;
+    HK_TRY(hk_scratch(context, job.leg.graph.num_slots * 8, &memory));
+    job.leg.sums = (int64_t *)memory;
+    hk_parallel_ranges(context, job.leg.graph.num_rows, SUM_GRAIN, sum_rows, &job);
+    if (flaw == HK_NO_FAULT) walks->legs[i].sums = job.leg.sums;
+  }
+  return HK_OK;
+}
+
+// ---- Steps
+
+// The walks of a party that have not ended.
+typedef struct party {
+  int count;
+  struct walker {
+    int64_t row;     // of the traces
+    int64_t vertex;  // where it is
+    uint64_t word;   // with which it will choose
+    hk_range exits;  // from what
+    int64_t slot;    // its choice
+  } walkers[PARTY_SIZE];
+} party;
+
+static void prefetch_id(const hk_ids *ids, int64_t i) {
+  __builtin_prefetch((const char *)ids->data + i * hk_id_bytes(ids->wide));
+}
+
+// The sweeps drop ended walks without a branch, which would be unpredictable.
+static void draw_words(const hk_walks *walks, uint64_t stream, int64_t first_walk, int64_t step,
+                       party *live) {
+  const hk_csr graph = walks->legs[hk_leg_of_step(walks, step)].graph;
+  int kept = 0;
+  for (int i = 0; i < live->count; i++) {
+    const int64_t row = live->walkers[i].row;
+    const int64_t vertex = live->walkers[i].vertex;
+    const hk_block drawn = hk_draw(stream, first_walk + row, step);
+    const bool goes_on = hk_in_range(vertex, graph.num_rows) & !hk_stops_before(walks, step, drawn);
+    prefetch_id(&graph.indptr, vertex & -(int64_t)goes_on);
+    struct walker *next = &live->walkers[kept];
+    next->row = row;
+    next->vertex = vertex;
+    next->word = hk_long_word(drawn, 0);
+    kept += goes_on;
+  }
+  live->count = kept;
+}
+
+static void find_exits(const hk_faults *faults, const hk_leg *leg, party *live) {
+  const hk_csr graph = leg->graph;
+  for (int i = 0; i < live->count; i++) {
+    const hk_range exits = hk_exits(faults, &graph, live->walkers[i].vertex);
+    live->walkers[i].exits = exits;
+    if (!leg->sums || exits.begin == exits.end) continue;
+    __builtin_prefetch(&leg->sums[exits.end - 1]);
+    __builtin_prefetch(&leg->sums[exits.begin + (exits.end - exits.begin - 1) / 2]);
+  }
+}
+
+static void choose_slots(const hk_faults *faults, const hk_leg *leg, party *live) {
+  int kept = 0;
+  for (int i = 0; i < live->count; i++) {
+    const struct walker *walker = &live->walkers[i];
+    const int64_t slot = leg->sums      ? hk_search_sums(leg->sums, walker->exits, walker->word)
+                         : leg->w.given ? scan_weights(faults, leg, walker->exits, walker->word)
+                                        : hk_uniform_slot(walker->exits, walker->word);
+    if (slot < 0) continue;
+    prefetch_id(&leg->graph.indices, slot);
+    live->walkers[kept].row = walker->row;
+    live->walkers[kept++].slot = slot;
+  }
+  live->count = kept;
+}
+
+static void set_out(const hk_faults *faults, const hk_walks *walks, const hk_traces *traces,
+                    int64_t first_walk, hk_range rows, party *live) {
+  const int64_t id_bytes = hk_id_bytes(traces->ids.wide);
+  const int64_t width = traces->whole ? walks->num_steps + 1 : traces->pitch;
+  char *data = (char *)traces->ids.data + rows.begin * traces->pitch * id_bytes;
+  live->count = (int)(rows.end - rows.begin);
+  const int num_stretches = width == traces->pitch ? 1 : live->count;
+  for (int i = 0; i < num_stretches; i++) {
+    memset(data + i * traces->pitch * id_bytes, -1, live->count / num_stretches * width * id_bytes);
+  }
+  int64_t start = (first_walk + rows.begin) / walks->walks_per_start;
+  for (int64_t row = rows.begin; row < rows.end; row++) {
+    start += first_walk + row == (start + 1) * walks->walks_per_start;
+    struct walker *walker = &live->walkers[row - rows.begin];
+    walker->row = row;
+    walker->vertex = hk_walk_start(faults, walks, start);
+    hk_record(walks, traces, row, -1, walker->vertex);
+  }
+}
+
+void hk_take_walks(const hk_faults *faults, const hk_walks *shared_walks, hk_range numbers,
+                   const hk_traces *shared_traces) {
+  // Copies, which the compiler knows that no store can change.
+  const hk_walks walks = *shared_walks;
+  const hk_traces traces = *shared_traces;
+  const uint64_t stream = hk_walk_stream(&walks);
+  const int64_t num_rows = numbers.end - numbers.begin;
+  party live;
+  for (int64_t row = 0; row < num_rows; row += PARTY_SIZE) {
+    const hk_range rows = {row, hk_min(row + PARTY_SIZE, num_rows)};
+    set_out(faults, &walks, &traces, numbers.begin, rows, &live);
+    for (int64_t step = 0; step < walks.num_steps && live.count > 0; step++) {
+      const hk_leg *leg = &walks.legs[hk_leg_of_step(&walks, step)];
+      draw_words(&walks, stream, numbers.begin, step, &live);
+      find_exits(faults, leg, &live);
+      choose_slots(faults, leg, &live);
+      for (int i = 0; i < live.count; i++) {
+        struct walker *walker = &live.walkers[i];
+        walker->vertex = hk_follow(faults, &leg->graph, walker->slot);
+        hk_record(&walks, &traces, walker->row, step, walker->vertex);
+      }
+    }
+  }
+}
+
+// ---- The kernel
+
+typedef struct walk_state {
+  const hk_faults *faults;
+  hk_walk_job job;
+} walk_state;
+
+static void walk_range(void *data, hk_range numbers) {
+  const walk_state *state = data;
+  hk_traces traces = state->job.traces;
+  const int64_t offset = numbers.begin * traces.pitch * hk_id_bytes(traces.ids.wide);
+  traces.ids.data = (char *)traces.ids.data + offset;
+  hk_take_walks(state->faults, &state->job.walks, numbers, &traces);
+}
+
+hk_status hk_walk_cpu(hk_context *context, const void *data) {
+  walk_state state = {&context->faults, *(const hk_walk_job *)data};
+  hk_walks *walks = &state.job.walks;
+  HK_TRY(hk_prepare_walks_cpu(context, walks));
+  const int64_t grain = hk_max(TASK_STEPS / (walks->num_steps + 1), PARTY_SIZE / 2);
+  hk_parallel_ranges(context, hk_num_walks(walks), grain, walk_range, &state);
+  return HK_OK;
+}
