@@ -93,6 +93,39 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   return samples;
 }
 
+std::vector<Sample> MakeWalkSamples(SampleSet set) {
+  const DLDataType ids = set == SampleSet::kWideIds ? kInt64 : kInt32;
+  const Graph graph = SampleGraph(set == SampleSet::kLarge ? 16000 : 400);
+  const int64_t num_rows = graph.num_rows();
+  const Args walks = graph.Csr(ids, ids).With(
+      {{"starts", Ids(Random(1).Permutation(num_rows), ids)}, {"key", Ids({7}, kInt64)}});
+  const Array ones = Floats(FloatList(graph.num_slots(), 1));
+  const Array edge_ids = Ids(Random(2).Permutation(graph.num_slots()), ids);
+  const Args there_and_back = walks.With({{"w", ones},
+                                          {"edge_ids", edge_ids},
+                                          {"back_indptr", walks["indptr"]},
+                                          {"back_indices", walks["indices"]},
+                                          {"back_w", ones},
+                                          {"back_edge_ids", edge_ids}});
+  const std::set<std::string> route = {"indptr",      "indices",      "edge_ids",
+                                       "back_indptr", "back_indices", "back_edge_ids"};
+  const Args sizes = {{"num_walks", 3}, {"num_traversals", 1}, {"k", 2}};
+  const Array visits = Ids(FromDegrees("visits", {8 * 2100}, 50).indices, ids);
+  const Args select = {{"src", visits}, {"dst", visits}, {"visits_per_node", 21}, {"k", 3}};
+  const Args select_long = select.With({{"visits_per_node", 2100}, {"capacity", 30}});
+
+  return {
+      Sample{"pinsage.neighbors", walks.With(sizes)}.ReadingPartOf(route),
+      Sample{"pinsage.neighbors", there_and_back.With(sizes).With("capacity", 2 * num_rows)}
+          .ReadingPartOf(route),
+      Sample{"pinsage.select", select, {"src", "dst"}}.ReadingPartOf({"dst"}),
+      Sample{"pinsage.select", select_long, {"src", "dst"}}.ReadingPartOf({"dst"}),
+      Sample{"walk.random", walks.With({{"length", 3}, {"stop_probability", 0.25}})}.ReadingPartOf(
+          route),
+      Sample{"walk.random", there_and_back.With("length", 2)}.ReadingPartOf(route),
+  };
+}
+
 }  // namespace
 
 Sample Sample::ReadingPartOf(std::set<std::string> tensors) const {
@@ -117,7 +150,10 @@ bool Sample::LeavesALengthOpen() const {
 
 const std::vector<Sample> &Samples(SampleSet set) {
   static std::map<SampleSet, std::vector<Sample>> made;
-  if (!made.count(set)) made[set] = MakeSamples(set);
+  if (!made.count(set)) {
+    made[set] = MakeSamples(set);
+    for (const Sample &sample : MakeWalkSamples(set)) made[set].push_back(sample);
+  }
   return made[set];
 }
 
