@@ -1,4 +1,5 @@
-// The demo host: loads the hopkit plugin, reads a graph and prints its PageRank.
+// The demo host: loads the hopkit plugin, reads a graph, prints its PageRank, and samples around
+// its top nodes.
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -7,17 +8,19 @@
 #include <string.h>
 
 #include "examples/pagerank/graph.h"
+#include "examples/pagerank/neighbors.h"
 #include "examples/pagerank/pagerank.h"
+#include "examples/pagerank/plugin.h"
 #include "examples/pagerank/reader.h"
 #include "examples/pagerank/support.h"
 #include "examples/pagerank/text.h"
-#include "hopkit/host.h"
 
 static const char usage[] =
     "usage: pagerank [--device cpu|cuda] [--top K] [FILE]\n"
     "\n"
-    "Prints the nodes with the highest PageRank. FILE is an edge list (SNAP, CSV, TSV) or a\n"
-    "Matrix Market file; with none, a graph is generated.\n"
+    "Prints the nodes with the highest PageRank, the sizes of mini-batches sampled from them,\n"
+    "and their PinSAGE neighbours. FILE is an edge list (SNAP, CSV, TSV) or a Matrix Market\n"
+    "file; with none, a graph is generated.\n"
     "\n"
     "  --device cpu|cuda  where to compute (default: the GPU if there is one)\n"
     "  --top K            how many nodes to print (default: 10)\n"
@@ -60,29 +63,8 @@ static bool parse_options(int argc, char **argv, options *out) {
   return true;
 }
 
-static bool load_plugin(const hk_plugin **hopkit) {
-  const char *path = getenv("HOPKIT_LIBRARY");
-  const char *why = NULL;
-  *hopkit = hk_load(path && *path ? path : "libhopkit.so", &why);
-  return *hopkit || FAIL("cannot load the plugin: %s; set HOPKIT_LIBRARY to its path", why);
-}
-
-static bool choose_device(const hk_plugin *hopkit, const char *wanted, DLDevice *device) {
-  *device = (DLDevice){kDLCPU, 0};
-  if (wanted && strcmp(wanted, "cpu") == 0) return true;
-  hk_outcome count;
-  if (hk_invoke(hopkit, "runtime.cuda_devices", NULL, 0, NULL, &count) != HK_OK) {
-    return FAIL("%s", count.message);
-  }
-  if (count.values[0].as.i > 0) {
-    device->device_type = kDLCUDA;
-  } else if (wanted) {
-    return FAIL("--device cuda: there is no GPU, no driver, or no CUDA in this build of hopkit");
-  }
-  return true;
-}
-
 typedef struct ranked_node {
+  int64_t node;
   uint64_t id;
   double rank;
 } ranked_node;
@@ -94,23 +76,31 @@ static int by_rank_then_id(const void *left, const void *right) {
   return (a->id > b->id) - (a->id < b->id);
 }
 
-static void print_top(const graph *input, const double *ranks, uint64_t top) {
-  const uint64_t num_nodes = input->num_nodes;
-  ranked_node *nodes = allocate(num_nodes, sizeof *nodes);
+// Every node, best first. The caller frees the list.
+static int64_t *sort_by_rank(const graph *input, const double *ranks) {
+  ranked_node *nodes = allocate(input->num_nodes, sizeof *nodes);
   for (int64_t node = 0; node < input->num_nodes; node++) {
-    nodes[node] = (ranked_node){graph_node_id(input, node), ranks[node]};
+    nodes[node] = (ranked_node){node, graph_node_id(input, node), ranks[node]};
   }
-  qsort(nodes, num_nodes, sizeof *nodes, by_rank_then_id);
-  if (top > num_nodes) top = num_nodes;
-  printf("top %" PRIu64 " (node, rank):\n", top);
-  for (uint64_t i = 0; i < top; i++) printf("%12" PRIu64 "  %.10f\n", nodes[i].id, nodes[i].rank);
+  qsort(nodes, input->num_nodes, sizeof *nodes, by_rank_then_id);
+  int64_t *by_rank = allocate(input->num_nodes, sizeof *by_rank);
+  for (int64_t i = 0; i < input->num_nodes; i++) by_rank[i] = nodes[i].node;
   free(nodes);
+  return by_rank;
+}
+
+static void print_top(const graph *input, const double *ranks, const int64_t *by_rank,
+                      uint64_t top) {
+  if (top > (uint64_t)input->num_nodes) top = input->num_nodes;
+  printf("top %" PRIu64 " (node, rank):\n", top);
+  for (uint64_t i = 0; i < top; i++) {
+    printf("%12" PRIu64 "  %.10f\n", graph_node_id(input, by_rank[i]), ranks[by_rank[i]]);
+  }
 }
 
 static bool run(const options *chosen, graph *input, ranking *result) {
-  const hk_plugin *hopkit = NULL;
-  DLDevice device;
-  if (!load_plugin(&hopkit) || !choose_device(hopkit, chosen->device, &device)) return false;
+  plugin host;
+  if (!plugin_open(chosen->device, &host)) return false;
 
   const double start = now();
   if (!chosen->path) {
@@ -122,13 +112,17 @@ static bool run(const options *chosen, graph *input, ranking *result) {
   printf("graph: %s\n", chosen->path ? chosen->path : "generated, with power-law degrees");
   printf("nodes: %" PRId64 "\nedges: %" PRId64 "\n", input->num_nodes, input->num_edges);
 
-  if (!pagerank(hopkit, device, input, result)) return false;
+  if (!pagerank(&host, input, result)) return false;
   if (result->num_repeats) printf("repeats: %" PRId64 " (left out)\n", result->num_repeats);
-  printf("device: %s\n", device.device_type == kDLCUDA ? "cuda" : "cpu");
-  print_top(input, result->ranks, chosen->top);
+  printf("device: %s\n", host.device.device_type == kDLCUDA ? "cuda" : "cpu");
+  int64_t *by_rank = sort_by_rank(input, result->ranks);
+  print_top(input, result->ranks, by_rank, chosen->top);
   printf("time: %.2f ms for %d iterations, after %.2f ms to %s and %.2f ms to prepare\n",
          1e3 * result->iterate_seconds, result->num_iterations, 1e3 * input_seconds,
          chosen->path ? "read" : "generate", 1e3 * result->prepare_seconds);
+  const bool ok = print_neighborhoods(&host, input, by_rank, chosen->top);
+  free(by_rank);
+  if (!ok) return false;
   return (fflush(stdout) == 0 && !ferror(stdout)) || FAIL("cannot write: %s", strerror(errno));
 }
 

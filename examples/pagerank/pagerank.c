@@ -11,15 +11,12 @@
 #include <stdlib.h>
 
 #include "examples/pagerank/support.h"
-#include "hopkit/host.h"
 
 static const double damping = 0.85;
 static const double tolerance = 1e-10;  // on the relative L1 change between two checks
 
 // The error shrinks by the damping or more each time, and 0.85^200 is below 1e-14.
 enum { ITERATIONS_PER_CHECK = 10, MAX_ITERATIONS = 200 };
-
-static const DLDevice cpu = {kDLCPU, 0};
 
 // The matrix of the iteration, in host memory. Row v lists the nodes that v draws from.
 typedef struct matrix {
@@ -34,21 +31,12 @@ typedef struct matrix {
 enum { INDPTR, INDICES, WEIGHTS, PLAN, Y, NEXT_Y, NUM_TENSORS };
 
 typedef struct solver {
-  const hk_plugin *hopkit;
-  DLDevice device;
+  const plugin *host;
   hk_outcome tensors[NUM_TENSORS];
 } solver;
 
 static const DLTensor *tensor(const solver *self, int which) {
-  return hk_tensor_of(&self->tensors[which].values[0]);
-}
-
-static bool call(const solver *self, DLDevice device, const char *op, const hk_arg *args,
-                 size_t num_args, hk_outcome *outcome) {
-  const hk_call options = {.device = device};
-  if (hk_invoke(self->hopkit, op, args, num_args, &options, outcome) == HK_OK) return true;
-  const bool is_on_gpu = self->device.device_type == kDLCUDA;
-  return FAIL("%s%s", outcome->message, is_on_gpu ? " (--device cpu avoids the GPU)" : "");
+  return result_of(&self->tensors[which], 0);
 }
 
 // Builds the matrix from the graph in CSR form, dropping repeated edges.
@@ -91,30 +79,21 @@ static bool build_matrix(const solver *self, const graph *input, matrix *out) {
   const hk_arg args[] = {hk_tensor("rows", &rows), hk_tensor("cols", &cols),
                          hk_int("num_rows", input->num_nodes + 1)};
   hk_outcome csr;
-  if (!call(self, cpu, "graph.coo_to_csr", args, COUNT_OF(args), &csr)) return false;
-  *out = make_matrix(input, hk_tensor_of(&csr.values[0])->data, hk_tensor_of(&csr.values[1])->data);
+  if (!plugin_call_on_cpu(self->host, "graph.coo_to_csr", args, COUNT_OF(args), &csr)) return false;
+  *out = make_matrix(input, result_of(&csr, 0)->data, result_of(&csr, 1)->data);
   hk_release(&csr);
   return true;
 }
 
 static bool upload(solver *self, int which, void *data, DLDataTypeCode code, int bits,
                    int64_t length) {
-  const DLTensor source = hk_cpu_tensor(data, code, bits, 1, &length);
-  const hk_arg arg = hk_tensor("source", &source);
-  return call(self, self->device, "runtime.copy", &arg, 1, &self->tensors[which]);
-}
-
-static bool download(const solver *self, int which, double *data, int64_t length) {
-  const DLTensor out = hk_cpu_tensor(data, kDLFloat, 64, 1, &length);
-  const hk_arg args[] = {hk_tensor("source", tensor(self, which)), hk_tensor("out", &out)};
-  hk_outcome nothing;
-  return call(self, cpu, "runtime.copy", args, COUNT_OF(args), &nothing);
+  return plugin_upload(self->host, data, code, bits, length, &self->tensors[which]);
 }
 
 static bool plan(solver *self, int64_t num_cols) {
   const hk_arg args[] = {hk_tensor("indptr", tensor(self, INDPTR)),
                          hk_tensor("indices", tensor(self, INDICES)), hk_int("num_cols", num_cols)};
-  return call(self, self->device, "spmm.plan", args, COUNT_OF(args), &self->tensors[PLAN]);
+  return plugin_call(self->host, "spmm.plan", args, COUNT_OF(args), &self->tensors[PLAN]);
 }
 
 // Puts the matrix, its plan and the first guess on the device.
@@ -146,7 +125,7 @@ static bool multiply(const solver *self, int from, int to) {
       hk_tensor("w", tensor(self, WEIGHTS)),     hk_tensor("plan", tensor(self, PLAN)),
       hk_tensor("x", tensor(self, from)),        hk_tensor("out", tensor(self, to))};
   hk_outcome nothing;
-  return call(self, self->device, "spmm.csr", args, COUNT_OF(args), &nothing);
+  return plugin_call(self->host, "spmm.csr", args, COUNT_OF(args), &nothing);
 }
 
 static bool iterate(const solver *self, int64_t num_nodes, ranking *out) {
@@ -158,7 +137,7 @@ static bool iterate(const solver *self, int64_t num_nodes, ranking *out) {
     for (int i = 0; ok && i < ITERATIONS_PER_CHECK; i += 2) {
       ok = multiply(self, Y, NEXT_Y) && multiply(self, NEXT_Y, Y);
     }
-    ok = ok && download(self, Y, latest, num_nodes + 1);
+    ok = ok && plugin_download(self->host, tensor(self, Y), latest);
     if (!ok) break;
     out->num_iterations += ITERATIONS_PER_CHECK;
     sum = change = 0;
@@ -173,9 +152,9 @@ static bool iterate(const solver *self, int64_t num_nodes, ranking *out) {
   return ok;
 }
 
-bool pagerank(const hk_plugin *hopkit, DLDevice device, const graph *input, ranking *out) {
+bool pagerank(const plugin *host, const graph *input, ranking *out) {
   if (input->num_nodes > INT32_MAX) return FAIL("the graph has more than %d nodes", INT32_MAX);
-  solver self = {.hopkit = hopkit, .device = device};
+  solver self = {.host = host};
   const double start = now();
   bool ok = prepare(&self, input, out);
   const double prepared = now();

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "examples/pagerank/graph.h"
-#include "hopkit/hopkit.h"
+#include "examples/pagerank/plugin.h"
 
 typedef struct ranking {
   double *ranks;        // one per node, summing to 1
@@ -19,6 +19,6 @@ typedef struct ranking {
 // Fills a zeroed `out`. The damping is 0.85, a repeated edge counts once, and a node with no edges
 // out shares its rank among all nodes. On failure it has told the user why. The caller frees
 // `out->ranks` either way.
-bool pagerank(const hk_plugin *hopkit, DLDevice device, const graph *input, ranking *out);
+bool pagerank(const plugin *host, const graph *input, ranking *out);
 
 #endif  // PAGERANK_PAGERANK_H

@@ -172,6 +172,46 @@ def test_the_generated_graph_is_skewed_and_always_the_same(device):
     assert dict(rows) == pytest.approx(dict(parse(run("--device", "cpu"))[1]), abs=2e-10)
 
 
+def parse_samples(result):
+    """Each method's (vertices, edges) by layer, and each listed node's (neighbour, visits)."""
+    assert result.returncode == 0, result.stderr
+
+    def pairs(pattern, text):
+        return [(int(a), int(b)) for a, b in re.findall(pattern, text)]
+
+    layers = re.findall(r"^  (neighbors|labor) (.*)$", result.stdout, re.MULTILINE)
+    lists = re.findall(r"^  node (\d+) ->(.*)$", result.stdout, re.MULTILINE)
+    return (
+        {method: pairs(r"(\d+) / (\d+)", text) for method, text in layers},
+        {int(node): pairs(r"(\d+) \((\d+)\)", text) for node, text in lists},
+    )
+
+
+def test_samples_follow_edges_backwards_under_the_files_ids(device, write):
+    big = 2**64 - 1
+    path = write(f"{big} 50\n7 {big}\n8 7\n9 7\n")
+    layers, lists = parse_samples(run(path, "--device", device))
+    assert layers == dict.fromkeys(["neighbors", "labor"], [(2, 1), (3, 2), (5, 4)])
+    assert list(lists) == [50, big, 7, 8, 9]
+    expected = {big: 1000, 7: 500, 8: 125, 9: 125}
+    assert dict(lists[50]) == pytest.approx(expected, abs=70)
+    assert lists[50][0] == (big, 1000)
+    assert lists[8] == lists[9] == []
+
+
+def test_labor_needs_fewer_vertices_and_both_devices_draw_the_same(device):
+    result = run("--device", device, "--top", "3")
+    layers, lists = parse_samples(result)
+    assert layers["neighbors"][0][1] == 1000 * 10
+    assert layers["labor"][0][1] == pytest.approx(1000 * 10, rel=0.1)
+    assert layers["labor"][2][0] < layers["neighbors"][2][0]
+    assert list(lists) == [node for node, _ in parse(result)[1]]
+    for node, found in lists.items():
+        assert len(found) == 5
+        assert node not in dict(found)
+    assert (layers, lists) == parse_samples(run("--device", "cpu", "--top", "3"))
+
+
 EDGE_LISTS = {
     "spaces": listed(),
     "tabs": listed("{}\t{}"),
