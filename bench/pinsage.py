@@ -18,7 +18,7 @@ import torch
 
 import hopkit
 import workloads
-from spmm import describe_machine, print_table
+from report import Row, describe_machine, parse_options, print_table
 from timing import median_call_ms
 
 K, NUM_WALKS, NUM_TRAVERSALS, STOP_PROBABILITY = 10, 100, 2, 0.5
@@ -86,7 +86,7 @@ class Bench:
         check_selection("DGL", select(), expected)
         return self.time(select) - self.time(src.clone)
 
-    def select(self, count: int, dtype: torch.dtype) -> dict[str, Any]:
+    def select(self, count: int, dtype: torch.dtype) -> Row:
         seeds = self.starts(count).to(dtype)
         visits = workloads.visits(self.graph, seeds, NUM_WALKS, NUM_TRAVERSALS).to(dtype)
         src, dst = visits.flatten(), seeds.repeat_interleave(NUM_VISITS)
@@ -119,7 +119,7 @@ class Bench:
             trace.append(torch.where(degree > 0, indices[slot * (degree > 0)], -1))
         return torch.stack(trace, 1)
 
-    def walk(self, count: int, weighted: bool) -> dict[str, Any]:
+    def walk(self, count: int, weighted: bool) -> Row:
         starts = self.starts(count)
 
         def time(who: str, work: Callable[[], torch.Tensor]) -> float:
@@ -137,7 +137,7 @@ class Bench:
             add_peer(row, "DGL", time("DGL", lambda: walk(length=WALK_LENGTH, prob=prob)[0]))
         return row
 
-    def neighbors(self, count: int) -> dict[str, Any]:
+    def neighbors(self, count: int) -> Row:
         seeds = self.starts(count)
         shared = {"key": 1, "stop_probability": STOP_PROBABILITY}
 
@@ -167,38 +167,19 @@ class Bench:
         return row
 
 
-def add_peer(row: dict[str, Any], name: str, ms: float) -> None:
+def add_peer(row: Row, name: str, ms: float) -> None:
     row |= {f"{name} ms": ms, f"speed-up over {name}": ms / row["ms"]}
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    has_gpu = torch.cuda.is_available()
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
-    square = [name for name in workloads.NAMES if name != "block"]
-    parser.add_argument("--graph", choices=square, default="products")
-    parser.add_argument("--scale", type=float, help="of the graph: 1 on a GPU, else 0.1")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="each side's")
-    parser.add_argument("--select-only", action="store_true", help="leave out the walks")
-    options = parser.parse_args()
-    options.scale = options.scale or (1.0 if options.device == "cuda" else 0.1)
-    return options
-
-
-def main() -> None:
-    options = parse_options()
-    torch.set_num_threads(options.threads)
-    hopkit.set_num_threads(options.threads)
+def report_on(name: str, options: argparse.Namespace) -> None:
     builder = "cuda" if torch.cuda.is_available() else "cpu"
-    built = workloads.graph(options.graph, options.scale, options.seed, builder)
+    built = workloads.graph(name, options.scale, options.seed, builder)
     indptr, indices, w = (
         array.to(options.device)
         for array in (built.indptr, built.indices, workloads.weights(built))
     )
     bench = Bench(options.device, workloads.Graph(indptr, indices, built.num_cols), w)
-    print(f"{describe_machine(options.device)}; torch {torch.__version__}.")
-    print(f"{options.graph} at scale {options.scale:g}, seed {options.seed}.")
+    print(f"\n{name} at scale {options.scale:g}, seed {options.seed}.")
 
     cases = itertools.product(SEED_COUNTS, (torch.int32, torch.int64))
     print_table(
@@ -216,6 +197,15 @@ def main() -> None:
             [bench.neighbors(count) for count in SEED_COUNTS],
         )
     hopkit.check()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--select-only", action="store_true", help="leave out the walks")
+    options = parse_options(parser, ["products"], cpu_scale=0.1)
+    print(f"{describe_machine(options.device)}; torch {torch.__version__}.")
+    for name in options.graphs:
+        report_on(name, options)
 
 
 if __name__ == "__main__":

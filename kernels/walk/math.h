@@ -94,14 +94,23 @@ HK_SHARED bool hk_wants_sums(const hk_walks *walks, int leg) {
   return walks->legs[leg].w.given && graph->num_slots > 0 && num_steps > graph->num_rows / 4;
 }
 
-HK_SHARED int64_t hk_search_sums(const int64_t *sums, hk_range slots, uint64_t word) {
+// The ticket that `word` draws from a row's running sums, or -1 if they hold none.
+HK_SHARED int64_t hk_draw_ticket(const int64_t *sums, hk_range slots, uint64_t word) {
   if (slots.begin == slots.end || sums[slots.end - 1] == 0) return -1;
-  const int64_t ticket = (int64_t)hk_choose(word, (uint64_t)sums[slots.end - 1]);
-  int64_t slot = slots.begin;
-  for (int64_t count = slots.end - slots.begin; count > 1; count -= count / 2) {
-    slot += sums[slot + count / 2 - 1] <= ticket ? count / 2 : 0;
-  }
-  return slot;
+  return (int64_t)hk_choose(word, (uint64_t)sums[slots.end - 1]);
+}
+
+// A search for the ticket's slot reads this one next. It is over when a single slot is left.
+HK_SHARED int64_t hk_probe(hk_range slots) {
+  return slots.begin + ((slots.end - slots.begin - 1) >> 1);
+}
+
+HK_SHARED hk_range hk_halve(const int64_t *sums, hk_range slots, int64_t ticket) {
+  const int64_t probe = hk_probe(slots);
+  const int64_t later = -(int64_t)(sums[probe] <= ticket);  // a mask, so that there is no branch
+  const hk_range half = {slots.begin + ((probe + 1 - slots.begin) & later),
+                         probe + 1 + ((slots.end - probe - 1) & later)};
+  return half;
 }
 
 #endif

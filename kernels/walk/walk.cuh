@@ -93,6 +93,13 @@ __device__ inline int64_t scan_weights(const hk_faults &faults, const hk_leg &le
   return chosen;
 }
 
+__device__ inline int64_t search_sums(const int64_t *sums, hk_range slots, uint64_t word) {
+  const int64_t ticket = hk_draw_ticket(sums, slots, word);
+  if (ticket < 0) return -1;
+  while (slots.end - slots.begin > 1) slots = hk_halve(sums, slots, ticket);
+  return slots.begin;
+}
+
 // Takes walk `number` from `vertex`, and fills `row` of the traces. A lane with no walk to take
 // passes -1 for both of these.
 template <bool kWeighted>
@@ -111,7 +118,7 @@ __device__ void take_walk(const hk_faults &faults, const Prepared &prepared, uin
       if (!hk_stops_before(&walks, step, drawn)) exits = hk_exits(&faults, &leg.graph, vertex);
     }
     const int64_t slot = !kWeighted || !leg.w.given ? hk_uniform_slot(exits, word)
-                         : sums_hold && leg.sums    ? hk_search_sums(leg.sums, exits, word)
+                         : sums_hold && leg.sums    ? search_sums(leg.sums, exits, word)
                                                     : scan_weights(faults, leg, exits, word);
     vertex = slot < 0 ? -1 : hk_follow(&faults, &leg.graph, slot);
     if (row >= 0) hk_record(&walks, &traces, row, step, vertex);

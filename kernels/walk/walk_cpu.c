@@ -12,20 +12,31 @@ enum { PARTY_SIZE = 128, TASK_STEPS = 1 << 12, SUM_GRAIN = 1 << 10 };
 
 // ---- Weights
 
-static hk_ticket_rate row_rate(const hk_faults *faults, const hk_leg *leg, hk_range slots) {
+// Loops over weights are compiled twice: for f32 by slot, which is the usual case, and for the
+// rest.
+static bool is_plain(const hk_leg *leg) {
+  return leg->w.values.type == HK_F32 && !leg->graph.edge_ids.data;
+}
+
+HK_ALWAYS_INLINE hk_leg known_plain(hk_leg leg) {
+  leg.w.values.type = HK_F32;
+  leg.graph.edge_ids.data = NULL;
+  return leg;
+}
+
+HK_ALWAYS_INLINE hk_ticket_rate row_rate(const hk_faults *faults, hk_leg leg, hk_range slots) {
   double heaviest = 0;
   for (int64_t slot = slots.begin; slot < slots.end; slot++) {
-    const double weight = hk_leg_weight(faults, leg, slot);
+    const double weight = hk_leg_weight(faults, &leg, slot);
     heaviest = weight > heaviest ? weight : heaviest;
   }
   return hk_row_rate(slots, heaviest);
 }
 
-static int64_t scan_weights(const hk_faults *faults, const hk_leg *shared_leg, hk_range slots,
-                            uint64_t word) {
+HK_ALWAYS_INLINE int64_t scan_row(const hk_faults *faults, hk_leg leg, hk_range slots,
+                                  uint64_t word) {
   if (slots.begin == slots.end) return -1;
-  const hk_leg leg = *shared_leg;
-  const hk_ticket_rate rate = row_rate(faults, &leg, slots);
+  const hk_ticket_rate rate = row_rate(faults, leg, slots);
   uint64_t sum = 0;
   for (int64_t slot = slots.begin; slot < slots.end; slot++) {
     sum += hk_tickets(faults, &leg, rate, slot);
@@ -39,21 +50,35 @@ static int64_t scan_weights(const hk_faults *faults, const hk_leg *shared_leg, h
   return -1;
 }
 
+static int64_t scan_weights(const hk_faults *faults, const hk_leg *leg, hk_range slots,
+                            uint64_t word) {
+  return is_plain(leg) ? scan_row(faults, known_plain(*leg), slots, word)
+                       : scan_row(faults, *leg, slots, word);
+}
+
+HK_ALWAYS_INLINE void sum_rows(const hk_faults *faults, hk_leg leg, hk_range rows) {
+  for (int64_t row = rows.begin; row < rows.end; row++) {
+    const hk_range slots = hk_exits(faults, &leg.graph, row);
+    if (slots.begin == slots.end) continue;
+    const hk_ticket_rate rate = row_rate(faults, leg, slots);
+    int64_t sum = 0;
+    for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+      leg.sums[slot] = sum += hk_tickets(faults, &leg, rate, slot);
+    }
+  }
+}
+
 typedef struct sum_job {
   const hk_faults *faults;
   hk_leg leg;
 } sum_job;
 
-static void sum_rows(void *data, hk_range rows) {
-  const sum_job job = *(const sum_job *)data;
-  for (int64_t row = rows.begin; row < rows.end; row++) {
-    const hk_range slots = hk_exits(job.faults, &job.leg.graph, row);
-    if (slots.begin == slots.end) continue;
-    const hk_ticket_rate rate = row_rate(job.faults, &job.leg, slots);
-    int64_t sum = 0;
-    for (int64_t slot = slots.begin; slot < slots.end; slot++) {
-      job.leg.sums[slot] = sum += hk_tickets(job.faults, &job.leg, rate, slot);
-    }
+static void sum_range(void *data, hk_range rows) {
+  const sum_job *job = data;
+  if (is_plain(&job->leg)) {
+    sum_rows(job->faults, known_plain(job->leg), rows);
+  } else {
+    sum_rows(job->faults, job->leg, rows);
   }
 }
 
@@ -68,7 +93,7 @@ hk_status hk_prepare_walks_cpu(hk_context *context, hk_walks *walks) {
     char *memory = NULL;
     HK_TRY(hk_scratch(context, job.leg.graph.num_slots * 8, &memory));
     job.leg.sums = (int64_t *)memory;
-    hk_parallel_ranges(context, job.leg.graph.num_rows, SUM_GRAIN, sum_rows, &job);
+    hk_parallel_ranges(context, job.leg.graph.num_rows, SUM_GRAIN, sum_range, &job);
     if (flaw == HK_NO_FAULT) walks->legs[i].sums = job.leg.sums;
   }
   return HK_OK;
@@ -84,6 +109,7 @@ typedef struct party {
     int64_t vertex;  // where it is
     uint64_t word;   // with which it will choose
     hk_range exits;  // from what
+    int64_t ticket;  // that it looks for among running sums
     int64_t slot;    // its choice
   } walkers[PARTY_SIZE];
 } party;
@@ -117,19 +143,45 @@ static void find_exits(const hk_faults *faults, const hk_leg *leg, party *live) 
   for (int i = 0; i < live->count; i++) {
     const hk_range exits = hk_exits(faults, &graph, live->walkers[i].vertex);
     live->walkers[i].exits = exits;
-    if (!leg->sums || exits.begin == exits.end) continue;
-    __builtin_prefetch(&leg->sums[exits.end - 1]);
-    __builtin_prefetch(&leg->sums[exits.begin + (exits.end - exits.begin - 1) / 2]);
+    if (leg->sums && exits.begin < exits.end) __builtin_prefetch(&leg->sums[exits.end - 1]);
+  }
+}
+
+// Narrows each walk's exits to the slot of its ticket, or to none. The searches take turns.
+static void search_sums(const int64_t *sums, party *live) {
+  struct walker *searching[PARTY_SIZE];
+  int count = 0;
+  for (int i = 0; i < live->count; i++) {
+    struct walker *walker = &live->walkers[i];
+    walker->ticket = hk_draw_ticket(sums, walker->exits, walker->word);
+    if (walker->ticket < 0) {
+      walker->exits.end = walker->exits.begin;
+    } else {
+      __builtin_prefetch(&sums[hk_probe(walker->exits)]);
+      searching[count++] = walker;
+    }
+  }
+  while (count > 0) {
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+      struct walker *walker = searching[i];
+      const hk_range half = walker->exits = hk_halve(sums, walker->exits, walker->ticket);
+      __builtin_prefetch(&sums[hk_probe(half)]);
+      searching[kept] = walker;
+      kept += half.end - half.begin > 1;
+    }
+    count = kept;
   }
 }
 
 static void choose_slots(const hk_faults *faults, const hk_leg *leg, party *live) {
+  if (leg->sums) search_sums(leg->sums, live);
+  const bool scans = leg->w.given && !leg->sums;
   int kept = 0;
   for (int i = 0; i < live->count; i++) {
     const struct walker *walker = &live->walkers[i];
-    const int64_t slot = leg->sums      ? hk_search_sums(leg->sums, walker->exits, walker->word)
-                         : leg->w.given ? scan_weights(faults, leg, walker->exits, walker->word)
-                                        : hk_uniform_slot(walker->exits, walker->word);
+    const int64_t slot = scans ? scan_weights(faults, leg, walker->exits, walker->word)
+                               : hk_uniform_slot(walker->exits, walker->word);
     if (slot < 0) continue;
     prefetch_id(&leg->graph.indices, slot);
     live->walkers[kept].row = walker->row;
