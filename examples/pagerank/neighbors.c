@@ -50,8 +50,11 @@ static bool print_layers(const plugin *host, const hk_outcome *csr, int64_t *bat
     hk_release(&targets);
     targets = block;
     if (!ok) break;
-    printf("  %7" PRId64 " / %-7" PRId64, result_of(&block, BLOCK_NODES)->shape[0],
-           result_of(&block, BLOCK_INDICES)->shape[0]);
+    char sizes[48];
+    (void)snprintf(sizes, sizeof sizes, "%" PRId64 " / %" PRId64,
+                   result_of(&block, BLOCK_NODES)->shape[0],
+                   result_of(&block, BLOCK_INDICES)->shape[0]);
+    printf("  %18s", sizes);
   }
   printf("\n");
   hk_release(&targets);

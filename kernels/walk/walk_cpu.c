@@ -149,7 +149,7 @@ static void find_exits(const hk_faults *faults, const hk_leg *leg, party *live) 
 
 // Narrows each walk's exits to the slot of its ticket, or to none. The searches take turns.
 static void search_sums(const int64_t *sums, party *live) {
-  struct walker *searching[PARTY_SIZE];
+  struct walker *searching[PARTY_SIZE] = {NULL};
   int count = 0;
   for (int i = 0; i < live->count; i++) {
     struct walker *walker = &live->walkers[i];

@@ -191,7 +191,7 @@ def test_samples_follow_edges_backwards_under_the_files_ids(device, write):
     big = 2**64 - 1
     path = write(f"{big} 50\n7 {big}\n8 7\n9 7\n")
     layers, lists = parse_samples(run(path, "--device", device))
-    assert layers == dict.fromkeys(["neighbors", "labor"], [(2, 1), (3, 2), (5, 4)])
+    assert layers["neighbors"] == layers["labor"] == [(2, 1), (3, 2), (5, 4)]
     assert list(lists) == [50, big, 7, 8, 9]
     expected = {big: 1000, 7: 500, 8: 125, 9: 125}
     assert dict(lists[50]) == pytest.approx(expected, abs=70)
