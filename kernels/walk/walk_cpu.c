@@ -118,7 +118,7 @@ static void prefetch_id(const hk_ids *ids, int64_t i) {
   __builtin_prefetch((const char *)ids->data + i * hk_id_bytes(ids->wide));
 }
 
-// The sweeps drop ended walks without a branch, which would be unpredictable.
+// Drops the walks that stop without a branch, which would be unpredictable.
 static void draw_words(const hk_walks *walks, uint64_t stream, int64_t first_walk, int64_t step,
                        party *live) {
   const hk_csr graph = walks->legs[hk_leg_of_step(walks, step)].graph;
@@ -149,7 +149,7 @@ static void find_exits(const hk_faults *faults, const hk_leg *leg, party *live) 
 
 // Narrows each walk's exits to the slot of its ticket, or to none. The searches take turns.
 static void search_sums(const int64_t *sums, party *live) {
-  struct walker *searching[PARTY_SIZE] = {NULL};
+  struct walker *searching[PARTY_SIZE];
   int count = 0;
   for (int i = 0; i < live->count; i++) {
     struct walker *walker = &live->walkers[i];
@@ -167,8 +167,7 @@ static void search_sums(const int64_t *sums, party *live) {
       struct walker *walker = searching[i];
       const hk_range half = walker->exits = hk_halve(sums, walker->exits, walker->ticket);
       __builtin_prefetch(&sums[hk_probe(half)]);
-      searching[kept] = walker;
-      kept += half.end - half.begin > 1;
+      if (half.end - half.begin > 1) searching[kept++] = walker;
     }
     count = kept;
   }
