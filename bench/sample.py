@@ -69,7 +69,7 @@ class Case:
 
     @cached_property
     def on_cpu(self) -> Case:
-        return Case(self.name, moved(self.graph, "cpu"), self.targets.cpu())
+        return Case(self.name, self.graph.to("cpu"), self.targets.cpu())
 
     def call(self, op: str, **arguments: Any) -> Work:
         graph = self.graph
@@ -101,10 +101,6 @@ class Case:
         return median_call_ms(self.device, work)
 
 
-def moved(graph: workloads.Graph, device: str) -> workloads.Graph:
-    return workloads.Graph(graph.indptr.to(device), graph.indices.to(device), graph.num_cols)
-
-
 class Dgl:
     """DGL's and GraphBolt's CPU samplers, on a ready CSC whose edge ids are its slots."""
 
@@ -116,15 +112,8 @@ class Dgl:
 
     def _time_dgl(self, case: Case, sampler: str, **arguments: Any) -> float:
         function = getattr(self.dgl.sampling, sampler)
-        work = partial(
-            function,
-            self.graph,
-            case.targets,
-            FANOUT,
-            copy_ndata=False,
-            copy_edata=False,
-            **arguments,
-        )
+        arguments |= {"copy_ndata": False, "copy_edata": False}
+        work = partial(function, self.graph, case.targets, FANOUT, **arguments)
         sample = work()[0] if sampler == "sample_labors" else work()
         cols, rows = sample.edges()
         case.check_edges("DGL", rows, cols, sample.edata[self.dgl.EID])
@@ -156,9 +145,8 @@ def measure_variants(case: Case, dgl: Dgl | None, recorded: bool) -> Row:
     for position, variant in enumerate(VARIANTS):
         ours = row[f"{variant} ms"] = case.time(variant)
         if dgl or position < len(peers):
-            row[f"speed-up, {variant}"] = (
-                dgl.time(case, variant) if dgl else peers[position]
-            ) / ours
+            theirs = dgl.time(case, variant) if dgl else peers[position]
+            row[f"speed-up, {variant}"] = theirs / ours
     return row
 
 
@@ -201,8 +189,8 @@ def measure_layers(case: Case) -> Row:
     for name in ("nodes", "out_indices"):
         wanted = getattr(blocks[-1], name)
         require(torch.equal(getattr(padded, name)[: len(wanted)], wanted), "the replay differs")
-    arrays = (array.cpu().pin_memory() for array in (case.graph.indptr, case.graph.indices))
-    pinned = Case(case.name, workloads.Graph(*arrays, case.graph.num_cols), case.targets)
+    indptr, indices = (a.cpu().pin_memory() for a in (case.graph.indptr, case.graph.indices))
+    pinned = Case(case.name, workloads.Graph(indptr, indices, case.graph.num_cols), case.targets)
     on_host = partial(sample_layers, pinned, KEY, [{}] * NUM_LAYERS)
     require(torch.equal(on_host()[-1].nodes, blocks[-1].nodes), "the pinned graph's sample differs")
     row["exact, pinned graph ms"] = median_call_ms("cuda", on_host)
@@ -212,7 +200,7 @@ def measure_layers(case: Case) -> Row:
 def cases(options: argparse.Namespace) -> Iterator[list[Case]]:
     builder = "cuda" if torch.cuda.is_available() else "cpu"
     for name in options.graphs:
-        graph = moved(workloads.graph(name, options.scale, options.seed, builder), options.device)
+        graph = workloads.graph(name, options.scale, options.seed, builder).to(options.device)
         yield [Case(name, graph, workloads.seeds(graph, count, options.seed)) for count in BATCHES]
 
 

@@ -105,7 +105,7 @@ hk_status hk_bind(hk_frame *frame) {
   for (int i = 0; i < num_slots; i++) {
     frame->slots[i].value = (hk_value){HK_NONE};
     frame->slots[i].bound_meaning = NULL;
-    frame->slots[i].by_slot = false;
+    frame->slots[i].indptr = NULL;
   }
   HK_TRY(assign_slots(frame));
   for (int i = 0; i < num_slots; i++) HK_TRY(check_slot(frame, i));

@@ -118,9 +118,11 @@ static hk_status perform(hk_frame *frame, const hk_call *request) {
   HK_TRY(hk_bind(frame));
   HK_TRY(hk_place(frame));
   HK_TRY(enter_device(frame));
-  HK_TRY(((const hk_op_node *)frame->op)->front(frame));
-  HK_TRY(hk_check_destinations_used(frame));
-  return hk_collect_faults(frame);
+  hk_status status = ((const hk_op_node *)frame->op)->front(frame);
+  if (status == HK_OK) status = hk_check_destinations_used(frame);
+  // Bad data changes a count, so it is the likelier reason why a destination does not fit.
+  if (status == HK_OK || status == HK_ERR_ARGUMENT) HK_TRY(hk_collect_faults(frame));
+  return status;
 }
 
 hk_status hk_dispatch(const hk_op *op, const hk_call *call) {

@@ -33,12 +33,18 @@ hk_status hk_prepare_faults(hk_frame *frame) {
   return hk_cuda_fill(context, word, 0xff, sizeof(uint64_t));
 }
 
-static hk_status find_row(hk_frame *frame, int64_t slot, int64_t *row) {
-  hk_range rows = {0, frame->graph.num_rows};
+static hk_status read_entry(hk_frame *frame, const hk_view *view, int64_t position, int64_t *id) {
+  return hk_read_id(frame, &(hk_ids){.data = view->data, .wide = view->type.bits == 64}, position,
+                    id);
+}
+
+static hk_status find_row(hk_frame *frame, const hk_view *indptr, int64_t slot, int64_t *row) {
+  hk_range rows = {0, indptr->num_rows - 1};
+  if (rows.end == 0) return HK_OK;
   while (rows.end - rows.begin > 1) {
     const int64_t middle = rows.begin + (rows.end - rows.begin) / 2;
     int64_t offset = 0;
-    HK_TRY(hk_read_id(frame, &frame->graph.indptr, middle, &offset));
+    HK_TRY(read_entry(frame, indptr, middle, &offset));
     *(offset <= slot ? &rows.begin : &rows.end) = middle;
   }
   *row = rows.begin;
@@ -49,11 +55,10 @@ static hk_status find_row(hk_frame *frame, int64_t slot, int64_t *row) {
 static hk_status describe_entry(hk_frame *frame, hk_subject subject, uint32_t parameter,
                                 int64_t position, hk_text *text) {
   const hk_slot *slot = &frame->slots[parameter];
-  hk_append(text, "[%" PRId64 "]", position);
+  if (slot->view.shape.num_axes > 0) hk_append(text, "[%" PRId64 "]", position);
   if (slot->view.type.code == kDLInt) {
     int64_t id = 0;
-    const hk_ids ids = {.data = slot->view.data, .wide = slot->view.type.bits == 64};
-    HK_TRY(hk_read_id(frame, &ids, position, &id));
+    HK_TRY(read_entry(frame, &slot->view, position, &id));
     hk_append(text, " is %" PRId64, id);
   } else if (slot->view.width == 1) {
     union {
@@ -66,7 +71,7 @@ static hk_status describe_entry(hk_frame *frame, hk_subject subject, uint32_t pa
     hk_append(text, " is %g", hk_load_real(reals.type, (const char *)&copy, 0));
   }
   int64_t row = subject == HK_ABOUT_OFFSET ? hk_max(position - 1, 0) : -1;
-  if (slot->by_slot && frame->graph.num_rows > 0) HK_TRY(find_row(frame, position, &row));
+  if (slot->indptr) HK_TRY(find_row(frame, &slot->indptr->view, position, &row));
   if (row >= 0) hk_append(text, " (row %" PRId64 ")", row);
   return HK_OK;
 }
@@ -96,7 +101,7 @@ static hk_status explain(hk_frame *frame, hk_rule rule, uint32_t parameter, int6
   } else {
     hk_append(&text, "; %s", hk_describe_rule(rule));
   }
-  if (rule == HK_RULE_OFFSETS_END) hk_append(&text, " (%" PRId64 ")", frame->graph.num_slots);
+  if (rule == HK_RULE_OFFSETS_END) hk_append(&text, " (%" PRId64 ")", slot->num_slots);
   return hk_fail(frame, hk_rule_status(rule), "%s%s", hk_param_name(frame, (int)parameter),
                  text.chars);
 }

@@ -17,7 +17,8 @@ typedef struct hk_slot {
   int choice;      // of a string
   int64_t bound;   // of ids, for messages
   const char *bound_meaning;
-  bool by_slot;  // it has an entry for each slot of `graph`
+  const struct hk_slot *indptr;  // of the graph for whose slots it has entries; else NULL
+  int64_t num_slots;             // of the graph whose indptr it is
 } hk_slot;
 
 typedef struct hk_scratch_block {
@@ -32,7 +33,7 @@ struct hk_frame {
   bool has_message;
   hk_cuda_guard guard;
   uint64_t cpu_fault;
-  hk_csr graph;  // the last one read, to name a bad slot's row
+  const hk_slot *last_indptr;  // per-edge values belong to the last graph read
   hk_value results[HK_MAX_RESULTS];
   bool produced[HK_MAX_RESULTS];
   int num_scratch_blocks;

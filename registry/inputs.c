@@ -71,9 +71,16 @@ hk_status hk_require_room(hk_frame *frame, const hk_ids *ids, int64_t count, con
                  hk_param_name(frame, (int)ids->parameter), count, things);
 }
 
+hk_status hk_require_same_type(hk_frame *frame, const hk_ids *ids, const hk_ids *like) {
+  if (ids->wide == like->wide) return HK_OK;
+  return hk_fail(frame, HK_ERR_ARGUMENT, "%s is %s; must be %s, like %s",
+                 hk_param_name(frame, (int)ids->parameter), hk_type_name(hk_id_type(ids->wide)),
+                 hk_type_name(hk_id_type(like->wide)), hk_param_name(frame, (int)like->parameter));
+}
+
 hk_status hk_input_ids_beside(hk_frame *frame, int param, const hk_ids *other, hk_ids *ids) {
   HK_TRY(hk_input_ids(frame, param, ids));
-  frame->slots[param].by_slot = frame->slots[other->parameter].by_slot;
+  frame->slots[param].indptr = frame->slots[other->parameter].indptr;
   if (!hk_given(frame, param) || ids->count == other->count) return HK_OK;
   return hk_fail(frame, HK_ERR_ARGUMENT, "%s has %" PRId64 " entries; must match %s (%" PRId64 ")",
                  hk_param_name(frame, param), ids->count,
@@ -83,11 +90,7 @@ hk_status hk_input_ids_beside(hk_frame *frame, int param, const hk_ids *other, h
 hk_status hk_input_edge_ids(hk_frame *frame, int param, const hk_ids *slots,
                             const hk_ids *typed_like, hk_ids *edge_ids) {
   HK_TRY(hk_input_ids_beside(frame, param, slots, edge_ids));
-  if (!hk_given(frame, param) || edge_ids->wide == typed_like->wide) return HK_OK;
-  return hk_fail(frame, HK_ERR_ARGUMENT, "%s is %s; must be %s, like %s",
-                 hk_param_name(frame, param), hk_type_name(hk_id_type(edge_ids->wide)),
-                 hk_type_name(hk_id_type(typed_like->wide)),
-                 hk_param_name(frame, (int)typed_like->parameter));
+  return hk_given(frame, param) ? hk_require_same_type(frame, edge_ids, typed_like) : HK_OK;
 }
 
 hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph) {
@@ -100,8 +103,8 @@ hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph) 
   }
   graph->num_rows = graph->indptr.count - 1;
   graph->num_slots = graph->indices.count;
-  frame->graph = *graph;
-  frame->slots[indices].by_slot = true;
+  frame->slots[indptr].num_slots = graph->num_slots;
+  frame->slots[indices].indptr = frame->last_indptr = &frame->slots[indptr];
   return HK_OK;
 }
 
@@ -109,7 +112,7 @@ hk_status hk_cover_edges(hk_frame *frame, int param, int64_t num_slots, hk_ids *
   const hk_view *values = hk_input(frame, param);
   if (!values) return HK_OK;
   const bool mapped = edge_ids && hk_given(frame, (int)edge_ids->parameter);
-  frame->slots[param].by_slot = !mapped;
+  frame->slots[param].indptr = mapped ? NULL : frame->last_indptr;
   if (mapped) {
     hk_bound_ids(frame, edge_ids, values->num_rows, "the rows of the per-edge values");
   } else if (values->num_rows != num_slots) {

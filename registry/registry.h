@@ -122,6 +122,7 @@ hk_status hk_input_ids(hk_frame *frame, int param, hk_ids *ids);
 void hk_bound_ids(hk_frame *frame, hk_ids *ids, int64_t bound, const char *meaning);
 // Refuses ids of a type too narrow to number `count` things.
 hk_status hk_require_room(hk_frame *frame, const hk_ids *ids, int64_t count, const char *things);
+hk_status hk_require_same_type(hk_frame *frame, const hk_ids *ids, const hk_ids *like);
 // Ids with one entry for each of `other`'s.
 hk_status hk_input_ids_beside(hk_frame *frame, int param, const hk_ids *other, hk_ids *ids);
 // An optional map from the positions of `slots` to edge ids, which have the type of `typed_like`.

@@ -110,8 +110,15 @@ hk_status hk_result_size(hk_frame *frame, int capacity, int count, const hk_ids 
 hk_status hk_settle_size(hk_frame *frame, const hk_kernels *counter, const void *job,
                          hk_size *size) {
   if (size->length >= 0 || hk_inferring(frame)) return HK_OK;
-  HK_TRY(hk_run_early(frame, counter, job));
-  return hk_read_id(frame, &size->count, 0, &size->length);
+  int64_t *echo = size->echo = hk_on_cuda(frame) ? hk_cuda_borrow_word() : NULL;
+  hk_status status = hk_run_early(frame, counter, job);
+  size->echo = NULL;
+  if (status == HK_OK) {
+    status =
+        echo ? hk_cuda_wait(&frame->context) : hk_read_id(frame, &size->count, 0, &size->length);
+  }
+  if (echo) size->length = hk_cuda_return_word(echo);
+  return status;
 }
 
 hk_status hk_check_destinations_used(hk_frame *frame) {

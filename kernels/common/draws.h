@@ -26,14 +26,14 @@ HK_SHARED hk_block hk_draw(uint64_t stream, uint64_t object, uint64_t step) {
 }
 
 // Word i mod 4. Indexing would put the block in a GPU's local memory.
-HK_SHARED uint32_t hk_word(hk_block block, uint64_t i) {
+HK_SHARED uint32_t hk_word(hk_block block, uint32_t i) {
   const uint32_t low = i & 1 ? block.words[1] : block.words[0];
   const uint32_t high = i & 1 ? block.words[3] : block.words[2];
   return i & 2 ? high : low;
 }
 
 // Words 0 and 1 for an even i, else 2 and 3.
-HK_SHARED uint64_t hk_long_word(hk_block block, uint64_t i) {
+HK_SHARED uint64_t hk_long_word(hk_block block, uint32_t i) {
   return hk_word(block, 2 * i) | (uint64_t)hk_word(block, 2 * i + 1) << 32;
 }
 

@@ -11,6 +11,7 @@ typedef struct hk_size {
   hk_ids count;        // one entry on the call's device: the length needed
   int64_t length;      // of the results; -1 while a kernel is only counting
   uint32_t parameter;  // the capacity
+  int64_t *echo;       // if not NULL, pinned memory that gets the count too, which saves a copy
 } hk_size;
 
 // Records the length needed, and reports it if the results are too short. A length that the count's
@@ -18,6 +19,7 @@ typedef struct hk_size {
 HK_SHARED void hk_set_count(const hk_faults *faults, const hk_size *size, int64_t needed) {
   const bool fits = size->count.wide || needed <= INT32_MAX;
   hk_set_id(&size->count, 0, fits ? needed : 0);
+  if (size->echo) *size->echo = fits ? needed : 0;
   if (!fits) {
     hk_report(faults, HK_RULE_COUNT_WIDTH, size->count.parameter, 0);
   } else if (size->length >= 0 && needed > size->length) {

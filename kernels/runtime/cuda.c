@@ -13,6 +13,7 @@
 enum {
   // Our pool keeps this much between calls; with none, each call after a wait maps memory again.
   KEPT_SCRATCH_BYTES = 256 << 20,
+  NUM_WORDS = 64,
 };
 
 static pthread_once_t started = PTHREAD_ONCE_INIT;
@@ -23,6 +24,8 @@ static int (*get_driver_context)(void **context);
 static int (*set_driver_context)(void *context);
 static hk_cuda_traits traits[HK_MAX_DEVICES];
 static _Atomic(cudaMemPool_t) scratch_pools[HK_MAX_DEVICES];
+static int64_t *words;
+static atomic_bool word_is_lent[NUM_WORDS];
 
 static void find_driver_function(void *driver, const char *name, void *function) {
   void *symbol = dlsym(driver, name);
@@ -165,11 +168,42 @@ hk_status hk_cuda_fill(hk_context *context, void *memory, int byte, int64_t byte
   return hk_cuda_status(context, (int)cudaMemsetAsync(memory, byte, bytes, context->stream));
 }
 
+// The words last as long as the process. Another thread may be capturing a graph, which an
+// allocation in the default mode would invalidate.
+static void allocate_words(void) {
+  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  void *memory = NULL;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  if (allocate(NULL, HK_CUDA_PINNED, NUM_WORDS * sizeof *words, &memory) == cudaSuccess)
+    words = memory;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  (void)cudaGetLastError();
+}
+
+int64_t *hk_cuda_borrow_word(void) {
+  static pthread_once_t allocated = PTHREAD_ONCE_INIT;
+  pthread_once(&allocated, allocate_words);
+  for (int i = 0; words && i < NUM_WORDS; i++) {
+    if (!atomic_exchange(&word_is_lent[i], true)) return &words[i];
+  }
+  return NULL;
+}
+
+int64_t hk_cuda_return_word(int64_t *word) {
+  const int64_t value = *word;
+  word_is_lent[word - words] = false;
+  return value;
+}
+
+hk_status hk_cuda_wait(hk_context *context) {
+  return hk_cuda_status(context, (int)cudaStreamSynchronize(context->stream));
+}
+
 hk_status hk_cuda_copy_and_wait(hk_context *context, void *to, const void *from, int64_t bytes) {
   cudaStream_t stream = context->stream;
   if (bytes == 0) return HK_OK;
   HK_TRY(hk_cuda_status(context, (int)cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream)));
-  return hk_cuda_status(context, (int)cudaStreamSynchronize(stream));
+  return hk_cuda_wait(context);
 }
 
 hk_cuda_traits hk_cuda_device_traits(const hk_context *context) {

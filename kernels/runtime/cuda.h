@@ -40,6 +40,14 @@ HK_C_API void *hk_cuda_device_address(void *pointer);
 
 HK_C_API hk_status hk_cuda_fill(hk_context *context, void *memory, int byte, int64_t bytes);
 
+// One of a few words of pinned memory that every device can write, or NULL if none is free. Giving
+// it back returns its value.
+HK_C_API int64_t *hk_cuda_borrow_word(void);
+HK_C_API int64_t hk_cuda_return_word(int64_t *word);
+
+// Waits for the stream.
+HK_C_API hk_status hk_cuda_wait(hk_context *context);
+
 // Copies between any two memories in the order of the stream, and waits for it.
 HK_C_API hk_status hk_cuda_copy_and_wait(hk_context *context, void *to, const void *from,
                                          int64_t bytes);

@@ -25,6 +25,12 @@ hk_status hk_cuda_fill(hk_context *context, void *memory, int byte, int64_t byte
   return HK_ERR_UNSUPPORTED;
 }
 
+int64_t *hk_cuda_borrow_word(void) { return NULL; }
+
+int64_t hk_cuda_return_word(int64_t *word) { return *word; }
+
+hk_status hk_cuda_wait(hk_context *context) { return HK_ERR_UNSUPPORTED; }
+
 hk_status hk_cuda_copy_and_wait(hk_context *context, void *to, const void *from, int64_t bytes) {
   return HK_ERR_UNSUPPORTED;
 }

@@ -5,6 +5,8 @@
 #ifndef HOPKIT_KERNELS_SAMPLE_BATCH_CUH
 #define HOPKIT_KERNELS_SAMPLE_BATCH_CUH
 
+#include <cuda/std/array>
+
 #include "kernels/runtime/together.cuh"
 #include "kernels/sample/math.h"
 
@@ -57,6 +59,7 @@ struct Batch {
   // What the count found, for the writer. If a batch has more words, the writer tests again.
   Word *words;
   int64_t most_words;
+  uint32_t *table, *sieve;  // for sieve.cuh; may be absent
 
   // Only for the modes that go row by row.
   int64_t *long_rows;
@@ -67,18 +70,35 @@ struct Batch {
 
   __device__ int64_t num_rows() const { return job.targets.count; }
   __device__ int64_t num_items() const { return starts[num_rows()]; }
+  __device__ int64_t first_slot(int64_t row) const { return starts[row] + 1 + rows[row].shift; }
 };
 
 __device__ inline int lane() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return blockIdx.x * kBlockWarps + threadIdx.x / 32; }
-__device__ inline int num_warps() { return gridDim.x * kBlockWarps; }
+
+// This warp's part of [0, count). Where there is too little for all, every block still gets some.
+__device__ inline hk_range warp_share(int64_t count) {
+  const hk_range block = hk_split(count, gridDim.x, blockIdx.x);
+  const hk_range warp = hk_split(block.end - block.begin, kBlockWarps, threadIdx.x / 32);
+  return {block.begin + warp.begin, block.begin + warp.end};
+}
 
 // How many of `mask`'s bits are at or below `bit`.
 __device__ inline int count_through(uint32_t mask, int bit) { return __popc(mask << (31 - bit)); }
 
+// The position of the n-th set bit, counting from 0.
+__device__ inline int find_bit(uint32_t mask, int n) {
+  int bit = 0;
+#pragma unroll
+  for (int step = 16; step > 0; step /= 2) {
+    if (count_through(mask, bit + step - 1) <= n) bit += step;
+  }
+  return bit;
+}
+
 __device__ inline uint64_t first_bar(const hk_sample_job &job, int64_t degree) {
   if (job.keep == HK_BY_CHANCE) return hk_word_limit(job.fanout, degree);
-  return job.keep == HK_BY_PICKS ? degree : 0;
+  return job.keep == HK_BY_PICKS ? degree : HK_NO_SCORE;  // the cut of a row that keeps all
 }
 
 // Fills starts, rows, and the lists of long and huge rows, and ends in a barrier.
@@ -129,83 +149,111 @@ __device__ inline int64_t row_from(const Batch &batch, int64_t item) {
   return first;
 }
 
-// Counting the last head, and rounded up to what a warp takes at once.
-__device__ inline int64_t num_words(const Batch &batch) {
-  return hk_ceil_div(batch.num_items() + 1, 32 * kInFlight) * kInFlight;
+// A warp takes kInFlight words in a step. The last head counts.
+constexpr int kStepItems = 32 * kInFlight;
+
+__device__ inline int64_t num_steps(const Batch &batch) {
+  return batch.num_items() / kStepItems + 1;
 }
 
 __device__ inline hk_range warp_words(const Batch &batch) {
-  const hk_range steps = hk_split(num_words(batch) / kInFlight, num_warps(), warp_index());
+  const hk_range steps = warp_share(num_steps(batch));
   return {steps.begin * kInFlight, steps.end * kInFlight};
 }
 
-// One lane's item.
-struct Item {
-  int64_t row, slot;  // the slot is -1 for a head, and past the end
-  uint64_t bar;
+// What a thread has in flight.
+template <typename T>
+using Flight = cuda::std::array<T, kInFlight>;
+
+#define HK_IN_FLIGHT(i) _Pragma("unroll") for (int i = 0; i < hk::kInFlight; i++)
+
+// Loads without waiting in between, which hk_id's branch on the width would prevent. A position of
+// -1 gives -1.
+__device__ inline Flight<int64_t> load_ids(const hk_ids &ids, const Flight<int64_t> &positions) {
+  const auto load = [&](const auto *data) {
+    Flight<std::decay_t<decltype(*data)>> loaded;
+    Flight<int64_t> widened;
+    HK_IN_FLIGHT(i) loaded[i] = positions[i] >= 0 ? __ldg(data + positions[i]) : -1;
+    HK_IN_FLIGHT(i) widened[i] = loaded[i];
+    return widened;
+  };
+  return ids.wide ? load(static_cast<const int64_t *>(ids.data))
+                  : load(static_cast<const int32_t *>(ids.data));
+}
+
+// A slot of -1 stands for no candidate. Its source is then -1 too, and its row is still valid.
+struct Candidates {
+  Flight<int64_t> rows, slots, sources;
 };
 
-// Takes a warp through the items, a word at a time. It must not start past the last head.
+// Takes a warp through its items, a step at a time.
 class Cursor {
  public:
   Cursor() = default;
   __device__ Cursor(const Batch &batch, int64_t word)
       : item_(word * 32), row_(row_from(batch, item_) - 1) {}
 
-  // Gives each lane its item, and sets all of `word` but `kept`.
-  __device__ Item next(const Batch &batch, Word *word) {
-    word->row = row_;
-    word->heads = 0;
-    if (gap_ < 32) {
-      const int gap = hk_min(batch.starts[row_ + 1 + lane()] - item_, INT32_MAX);
-      word->heads = __reduce_or_sync(kWholeWarp, gap < 32 ? 1u << gap : 0);
-      gap_ = __shfl_sync(kWholeWarp, gap, __popc(word->heads));  // wraps to under 32 if all are
-      row_ += __popc(word->heads);
+  // Gives each lane its candidates and their bars, and calls note(i, heads, row) for each word.
+  template <typename Note>
+  __device__ Candidates step(const Batch &batch, Flight<uint64_t> &bars, Note note) {
+    Candidates own;
+    if (gap_ >= kStepItems) {
+      const Row row = batch.rows[row_];
+      HK_IN_FLIGHT(i) {
+        note(i, 0, row_);
+        own.rows[i] = row_;
+        own.slots[i] = item_ + row.shift + lane() + 32 * i;
+        __builtin_assume(own.slots[i] >= 0);
+        bars[i] = row.bar;
+      }
+      // Here and not below, so that the loads share an address and need no predicate.
+      own.sources = load_ids(batch.job.graph.indices, own.slots);
+    } else {
+      const Flight<uint32_t> heads = find_heads(batch);
+      HK_IN_FLIGHT(i) {
+        note(i, heads[i], row_);
+        own.rows[i] = row_ + count_through(heads[i], lane());
+        const Row row = batch.rows[own.rows[i]];
+        const bool is_candidate = !(heads[i] >> lane() & 1) && own.rows[i] < batch.num_rows();
+        own.slots[i] = is_candidate ? item_ + row.shift + lane() + 32 * i : -1;
+        bars[i] = row.bar;
+        row_ += __popc(heads[i]);
+      }
+      own.sources = load_ids(batch.job.graph.indices, own.slots);
     }
-    const int64_t own = word->row + count_through(word->heads, lane());
-    const Row row = batch.rows[own];
-    const bool is_candidate = !(word->heads >> lane() & 1) && own < batch.num_rows();
-    const Item item = {own, is_candidate ? item_ + lane() + row.shift : -1, row.bar};
-    item_ += 32;
-    gap_ -= 32;
-    return item;
+    item_ += kStepItems;
+    gap_ -= kStepItems;
+    return own;
   }
 
  private:
+  // Also moves gap_ to the first head after the step.
+  __device__ Flight<uint32_t> find_heads(const Batch &batch) {
+    Flight<uint32_t> heads = {};
+    int count = 32;
+    for (const int64_t *starts = batch.starts + row_ + 1; count == 32; starts += 32) {
+      const uint32_t gap = hk_min(starts[lane()] - item_, INT32_MAX);
+      HK_IN_FLIGHT(i) heads[i] |= gap / 32 == i ? 1u << gap % 32 : 0;
+      count = __popc(__ballot_sync(kWholeWarp, gap < kStepItems));
+      gap_ = __shfl_sync(kWholeWarp, gap, count);
+    }
+    HK_IN_FLIGHT(i) heads[i] = __reduce_or_sync(kWholeWarp, heads[i]);
+    return heads;
+  }
+
   int64_t item_ = 0, row_ = 0;  // the next item, and the row of the one before it
   int gap_ = 0;                 // no head is among this many items from item_ on
 };
 
-// Loads without waiting in between, which hk_id's branch on the width would prevent. A slot of -1
-// gives -1.
-__device__ inline void load_sources(const hk_ids &indices, const int64_t (&slots)[kInFlight],
-                                    int64_t (&sources)[kInFlight]) {
-  const auto load = [&](const auto *ids) {
-    std::decay_t<decltype(*ids)> loaded[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; i++) loaded[i] = slots[i] >= 0 ? __ldg(ids + slots[i]) : -1;
-#pragma unroll
-    for (int i = 0; i < kInFlight; i++) sources[i] = loaded[i];
-  };
-  if (indices.wide) {
-    load(static_cast<const int64_t *>(indices.data));
-  } else {
-    load(static_cast<const int32_t *>(indices.data));
-  }
-}
-
-// Calls visit(source) for each candidate whose source is in range.
+// Calls visit(sources) for all the candidates. The sources are unchecked.
 template <typename Visit>
-__device__ void for_each_source(const Batch &batch, Visit visit) {
-  const hk_ids &indices = batch.job.graph.indices;
-  const hk_range words = hk_split(hk_ceil_div(batch.num_items(), 32), num_warps(), warp_index());
+__device__ void for_all_sources(const Batch &batch, Visit visit) {
+  const hk_range words = warp_words(batch);
   if (words.begin == words.end) return;
   Cursor cursor(batch, words.begin);
-  for (int64_t w = words.begin; w < words.end; w++) {
-    Word word;
-    const int64_t slot = cursor.next(batch, &word).slot;
-    const int64_t source = slot >= 0 ? hk_id(&indices, slot) : -1;
-    if (hk_in_range(source, indices.bound)) visit(source);
+  for (int64_t word = words.begin; word < words.end; word += kInFlight) {
+    Flight<uint64_t> bars;
+    visit(cursor.step(batch, bars, [](int, uint32_t, int64_t) {}).sources);
   }
 }
 

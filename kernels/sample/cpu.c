@@ -106,9 +106,10 @@ static void flush(writer *out) {
   const hk_batch *batch = out->batch;
   const hk_sample_job job = *batch->job;
   for (int i = 0; i < out->count; i++) {
-    const int64_t row = out->edges[i].row;
-    hk_write_edge(batch->faults, &job, out->written + i, hk_id(&job.targets, row),
-                  out->edges[i].slot);
+    const int64_t slot = out->edges[i].slot;
+    const hk_edge edge = {hk_id(&job.targets, out->edges[i].row), slot,
+                          hk_id(&job.graph.indices, slot), hk_edge_id(&job.graph.edge_ids, slot)};
+    hk_write_edge(batch->faults, &job, out->written + i, edge);
   }
   for (int i = 0; job.importance.data && i < out->count; i++) {
     const int64_t row = out->edges[i].row;

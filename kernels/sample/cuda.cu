@@ -2,6 +2,7 @@
 // every candidate and counts. The second visits only the kept ones, and writes them in order.
 #include "kernels/sample/ranks.cuh"
 #include "kernels/sample/scales.cuh"
+#include "kernels/sample/sieve.cuh"
 
 namespace {
 
@@ -14,57 +15,55 @@ constexpr int kResidentBlocks = 4;
 constexpr int kMeanRowsPerTarget = 4;
 constexpr int64_t kLeastWords = 1 << 14;
 
-__device__ const hk_dice &shared_dice(const Batch &batch) {
-  __shared__ hk_dice dice;
-  if (threadIdx.x == 0) dice = hk_load_dice(&batch.faults, &batch.job);
-  __syncthreads();
-  return dice;
-}
-
 // ---- Testing
 
 template <hk_keep kKeep>
-__device__ bool keeps(const Batch &batch, const hk_dice &dice, const Item &item, int64_t source) {
-  if (item.slot < 0) return false;
-  if (kKeep == HK_BY_RANK) return keeps_by_rank(batch, dice, item, source);
-  const int64_t vertex = hk_vertex_of(&batch.faults, &batch.job, item.slot, source);
-  if (vertex < 0) return false;
-  const uint32_t word = word_of(dice, vertex);
-  if (kKeep == HK_BY_CHANCE) return word <= static_cast<uint32_t>(item.bar);
-  const double weight = load_weight(batch, item.slot);
-  return weight > 0 &&
-         hk_scale_keeps(word, scale_of(item.bar), final_rarity(batch, item.row, source, weight));
+__device__ Flight<bool> keeps(const Batch &batch, const hk_dice &dice, const Candidates &own,
+                              const Flight<uint64_t> &bars) {
+  Flight<bool> kept;
+  if constexpr (kKeep == HK_BY_RANK) {
+    const Flight<uint64_t> scores = scores_of(batch, dice, own);
+    HK_IN_FLIGHT(i) kept[i] = is_within_cut(batch, own.rows[i], own.slots[i], scores[i], bars[i]);
+  } else if constexpr (kKeep == HK_BY_SCALE) {
+    const Flight<double> weights = load_weights(batch, own.slots);
+    const Flight<float> rarities = final_rarities(batch, own, weights);
+    const Flight<int64_t> vertices = vertices_of(batch, own);
+    HK_IN_FLIGHT(i) kept[i] = vertices[i] >= 0 && weights[i] > 0;
+    const Flight<uint32_t> words = vertex_words(dice, vertices);
+    HK_IN_FLIGHT(i) kept[i] &= hk_scale_keeps(words[i], scale_of(bars[i]), rarities[i]);
+  } else {
+    const Flight<int64_t> vertices = vertices_of(batch, own);
+    const Flight<uint32_t> words = vertex_words(dice, vertices);
+    HK_IN_FLIGHT(i) kept[i] = vertices[i] >= 0 && words[i] <= static_cast<uint32_t>(bars[i]);
+  }
+  return kept;
 }
 
 // Tests up to 32 words, and gives the i-th to lane i. The other lanes get empty ones.
-template <hk_keep kKeep>
+template <hk_keep kKeep, bool kSieved = false>
 __device__ Word test_words(const Batch &batch, const hk_dice &dice, Cursor &cursor, int count) {
-  Word own = {};
+  Word word = {};
 #pragma unroll 1
-  for (int first = 0; first < count; first += kInFlight) {
-    Item items[kInFlight];
-    int64_t slots[kInFlight], sources[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; i++) {
-      Word word = {};
-      items[i] = cursor.next(batch, &word);
-      slots[i] = items[i].slot;
-      if (lane() == first + i) own = word;
-    }
-    load_sources(batch.job.graph.indices, slots, sources);
-#pragma unroll
-    for (int i = 0; i < kInFlight; i++) {
-      const uint32_t kept =
-          __ballot_sync(kWholeWarp, keeps<kKeep>(batch, dice, items[i], sources[i]));
-      if (lane() == first + i) own.kept = kept;
+  for (int ahead = lane(); lane() - ahead < count; ahead -= kInFlight) {
+    Flight<uint64_t> bars;
+    const Candidates own = cursor.step(batch, bars, [&](int i, uint32_t heads, int64_t row) {
+      if (i == ahead) word = {0, heads, row};
+    });
+    const Flight<bool> kept =
+        kSieved ? keeps_by_sieve(batch, own, bars) : keeps<kKeep>(batch, dice, own, bars);
+    HK_IN_FLIGHT(i) {
+      const uint32_t mask = __ballot_sync(kWholeWarp, kept[i]);
+      if (i == ahead) word.kept = mask;
     }
   }
-  return own;
+  return word;
 }
 
-__device__ bool stores_words(const Batch &batch) { return num_words(batch) <= batch.most_words; }
+__device__ bool stores_words(const Batch &batch) {
+  return num_steps(batch) * kInFlight <= batch.most_words;
+}
 
-template <hk_keep kKeep>
+template <hk_keep kKeep, bool kSieved = false>
 __device__ void count_kept(const Batch &batch, const hk_dice &dice) {
   const hk_range words = warp_words(batch);
   const bool stores = stores_words(batch);
@@ -72,7 +71,8 @@ __device__ void count_kept(const Batch &batch, const hk_dice &dice) {
   if (words.begin < words.end) {
     Cursor cursor(batch, words.begin);
     for (int64_t first = words.begin; first < words.end; first += 32) {
-      const Word word = test_words<kKeep>(batch, dice, cursor, hk_min(words.end - first, 32));
+      const Word word =
+          test_words<kKeep, kSieved>(batch, dice, cursor, hk_min(words.end - first, 32));
       if (stores && first + lane() < words.end) batch.words[first + lane()] = word;
       count += __popc(word.kept);
     }
@@ -90,7 +90,12 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     const hk_dice &dice = shared_dice(batch);
     if constexpr (kKeep == HK_BY_SCALE) find_scales<kWeighted>(batch);
     if constexpr (kKeep == HK_BY_RANK) find_cuts(batch, dice);
-    count_kept<kKeep>(batch, dice);
+    if (kKeep == HK_BY_CHANCE && batch.sieve && sieve_pays(batch.job, batch.num_items())) {
+      build_sieve(batch, dice);
+      count_kept<HK_BY_CHANCE, true>(batch, dice);
+    } else {
+      count_kept<kKeep>(batch, dice);
+    }
     meet();
   }
   if (blockIdx.x > 0) return;
@@ -109,55 +114,74 @@ __device__ void pad(const Batch &batch, int64_t count) {
   HK_GRID_FOR(i, batch.job.size.length - count) hk_write_padding(&batch.job, count + i);
 }
 
-// The position of the n-th set bit, counting from 0.
-__device__ int find_bit(uint32_t mask, int n) {
-  int bit = 0;
+// Writes kept candidates, whose sources are yet to be loaded, `stride` apart from position `at` on.
+template <hk_keep kKeep>
+__device__ void write_flight(const Batch &batch, Candidates own, int64_t at, int stride) {
+  const hk_sample_job &job = batch.job;
+  Flight<int64_t> rows;
+  HK_IN_FLIGHT(i) {
+    if (at + i * stride >= job.size.length) own.slots[i] = -1;
+    rows[i] = own.slots[i] < 0 || !job.out_rows.data ? -1 : own.rows[i];
+  }
+  const Flight<int64_t> targets = load_ids(job.targets, rows);
+  own.sources = load_ids(job.graph.indices, own.slots);
+  const Flight<int64_t> edges = edges_of(batch, own.slots);
+  HK_IN_FLIGHT(i) {
+    if (own.slots[i] < 0) continue;
+    hk_write_edge(&batch.faults, &job, at + i * stride,
+                  {targets[i], own.slots[i], own.sources[i], edges[i]});
+  }
+  if constexpr (kKeep == HK_BY_SCALE) {
+    const Flight<double> weights = load_weights(batch, own.slots);
+    const Flight<float> rarities = final_rarities(batch, own, weights);
+    HK_IN_FLIGHT(i) {
+      if (own.slots[i] < 0) continue;
+      const double heaviest = job.w.given ? batch.heaviest[own.rows[i]] : 1;
+      const float scale = scale_of(batch.rows[own.rows[i]].bar);
+      hk_store_importance(&job.importance, at + i * stride,
+                          hk_raw_importance(weights[i], heaviest, scale, rarities[i]));
+    }
+  }
+}
+
+// Finds the n-th kept item of the words that the lanes hold, `before` of which are in earlier
+// lanes. Returns its place among their items.
+__device__ int find_kept(const Word &word, int before, int n, int64_t *row) {
+  int owner = 0;
 #pragma unroll
   for (int step = 16; step > 0; step /= 2) {
-    if (count_through(mask, bit + step - 1) <= n) bit += step;
+    if (__shfl_sync(kWholeWarp, before, owner + step) <= n) owner += step;
   }
-  return bit;
+  const int bit = find_bit(__shfl_sync(kWholeWarp, word.kept, owner),
+                           n - __shfl_sync(kWholeWarp, before, owner));
+  *row = __shfl_sync(kWholeWarp, word.row, owner) +
+         count_through(__shfl_sync(kWholeWarp, word.heads, owner), bit);
+  return owner * 32 + bit;
 }
 
+// Writes what the lanes' words keep, from position `at` on. Returns their number.
 template <hk_keep kKeep>
-__device__ void write_edge(const Batch &batch, int64_t at, int64_t row, int64_t item) {
-  const hk_sample_job &job = batch.job;
-  const Row state = batch.rows[row];
-  const int64_t slot = item + state.shift;
-  const int64_t source = hk_write_edge(&batch.faults, &job, at, hk_id(&job.targets, row), slot);
-  if constexpr (kKeep == HK_BY_SCALE) {
-    const double weight = load_weight(batch, slot);
-    const float rarity = source < 0 ? 0 : final_rarity(batch, row, source, weight);
-    const double heaviest = job.w.given ? batch.heaviest[row] : 1;
-    hk_store_importance(&job.importance, at,
-                        hk_raw_importance(weight, heaviest, scale_of(state.bar), rarity));
-  }
-}
-
-// Writes what 32 words keep, one edge to a lane, from position `at` on. Returns their number.
-template <hk_keep kKeep>
-__device__ int write_words(const Batch &batch, int64_t first, const Word &own, int64_t at) {
+__device__ int write_words(const Batch &batch, int64_t first_item, const Word &word, int64_t at) {
   using Scan = cub::WarpScan<int>;
   Scan::TempStorage unused;  // a whole warp scans by shuffles
   int before, count;
-  Scan(unused).ExclusiveSum(__popc(own.kept), before, count);
-  int64_t row = own.row;
-  for (uint32_t heads = batch.offsets.data ? own.heads : 0; heads; heads &= heads - 1) {
-    write_offset(batch, ++row, at + before + count_through(own.kept, __ffs(heads) - 1));
+  Scan(unused).ExclusiveSum(__popc(word.kept), before, count);
+  int64_t row = word.row;
+  for (uint32_t heads = batch.offsets.data ? word.heads : 0; heads; heads &= heads - 1) {
+    write_offset(batch, ++row, at + before + count_through(word.kept, __ffs(heads) - 1));
   }
-  for (int n = lane(); n - lane() < count; n += 32) {
-    int owner = 0;
-#pragma unroll
-    for (int step = 16; step > 0; step /= 2) {
-      if (__shfl_sync(kWholeWarp, before, owner + step) <= n) owner += step;
+  for (int first = 0; first < count; first += kStepItems) {
+    Candidates own = {};
+    Flight<int> places = {};
+    HK_IN_FLIGHT(i) {
+      if (first + 32 * i < count)
+        places[i] = find_kept(word, before, first + 32 * i + lane(), &own.rows[i]);
     }
-    const int bit = find_bit(__shfl_sync(kWholeWarp, own.kept, owner),
-                             n - __shfl_sync(kWholeWarp, before, owner));
-    row = __shfl_sync(kWholeWarp, own.row, owner) +
-          count_through(__shfl_sync(kWholeWarp, own.heads, owner), bit);
-    if (n < count && at + n < batch.job.size.length) {
-      write_edge<kKeep>(batch, at + n, row, (first + owner) * 32 + bit);
+    HK_IN_FLIGHT(i) {
+      const int64_t shift = batch.rows[own.rows[i]].shift;
+      own.slots[i] = first + 32 * i + lane() < count ? first_item + places[i] + shift : -1;
     }
+    write_flight<kKeep>(batch, own, at + first + lane(), 32);
   }
   return count;
 }
@@ -178,7 +202,7 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     const Word word = !stored          ? test_words<kKeep>(batch, *dice, cursor, count)
                       : lane() < count ? batch.words[first + lane()]
                                        : Word{};
-    at += write_words<kKeep>(batch, first, word, at);
+    at += write_words<kKeep>(batch, first * 32, word, at);
   }
   if constexpr (kKeep == HK_BY_SCALE) {
     meet();
@@ -196,12 +220,15 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     const int64_t at = batch.starts[i] - i, degree = batch.rows[i].bar;
     if (batch.offsets.data) write_offset(batch, i, at);
     if (degree == 0) continue;
-    const int64_t row = hk_id(&job.targets, i);
-    const int64_t first_slot = batch.starts[i] + 1 + batch.rows[i].shift;
     int64_t picks[HK_MOST_PICKS];
-    const int count = hk_pick(&dice, row, degree, job.fanout, picks);
-    for (int n = 0; n < hk_min(count, job.size.length - at); n++) {
-      hk_write_edge(&batch.faults, &job, at + n, row, first_slot + picks[n]);
+    const int count = hk_pick(&dice, hk_id(&job.targets, i), degree, job.fanout, picks);
+    for (int first = 0; first < count; first += kInFlight) {
+      Candidates own;
+      HK_IN_FLIGHT(n) {
+        own.rows[n] = i;
+        own.slots[n] = first + n < count ? batch.first_slot(i) + picks[first + n] : -1;
+      }
+      write_flight<HK_BY_PICKS>(batch, own, at + first, 1);
     }
   }
 }
@@ -239,12 +266,12 @@ hk_status choose_kernels(hk_context *context, const hk_sample_job &job, Kernels 
   }
 }
 
-int64_t most_words(const hk_sample_job &job) {
+// A generous guess, for sizing arrays that only save time.
+int64_t likely_items(const hk_sample_job &job) {
   if (job.keep == HK_BY_PICKS) return 0;
-  const double mean = static_cast<double>(job.graph.num_slots) / hk_max(job.graph.num_rows, 1);
-  const double candidates =
-      fmin(job.targets.count * kMeanRowsPerTarget * mean, job.graph.num_slots);
-  return (static_cast<int64_t>(candidates) + job.targets.count) / 32 + kLeastWords;
+  const hk_csr &graph = job.graph;
+  const double mean = static_cast<double>(graph.num_slots) / hk_max(graph.num_rows, 1);
+  return fmin(job.targets.count * kMeanRowsPerTarget * mean, graph.num_slots) + job.targets.count;
 }
 
 // Places the arrays in the notes. Before there are any, it only adds up their size.
@@ -260,12 +287,16 @@ Batch lay_out(const hk_context *context, const hk_sample_job &job, const Grid &g
   const int64_t num_rows = job.targets.count;
   const bool by_scale = job.keep == HK_BY_SCALE, by_rank = job.keep == HK_BY_RANK;
   int64_t *offsets = nullptr;
-  batch.most_words = most_words(job);
+  batch.most_words = likely_items(job) / 32 + kLeastWords;
+  const bool sieves = sieve_pays(job, likely_items(job));
+  const int64_t sieve_columns = hk_round_up(job.graph.indices.bound, kSieveGrain);
   place(batch.board, 1);
   place(batch.starts, num_rows + kExtraStarts);
   place(batch.rows, num_rows + 1);
   place(batch.warp_kept, grid.blocks.x * kBlockWarps);
   place(batch.words, batch.most_words);
+  place(batch.table, sieve_columns, sieves);
+  place(batch.sieve, sieve_columns / 32, sieves);
   place(batch.long_rows, num_rows, by_scale || by_rank);
   place(batch.last_ties, num_rows, by_rank);
   place(batch.heaviest, num_rows, by_scale && job.w.given);

@@ -34,18 +34,19 @@ HK_SHARED int64_t hk_row_items(const hk_sample_job *job, int64_t degree) {
   return 1 + (job->keep == HK_BY_PICKS ? hk_min(degree, job->fanout) : degree);
 }
 
-// Writes a kept edge at position `at` of the results. Returns its source, or -1 for an offender.
-HK_SHARED int64_t hk_write_edge(const hk_faults *faults, const hk_sample_job *job, int64_t at,
-                                int64_t row, int64_t slot) {
-  const hk_csr *graph = &job->graph;
-  int64_t source = hk_id(&graph->indices, slot);
-  int64_t edge = hk_edge_id(&graph->edge_ids, slot);
-  if (!hk_check_id(faults, &graph->indices, slot, source)) source = -1;
-  if (!hk_check_id(faults, &graph->edge_ids, slot, edge)) edge = -1;
-  if (job->out_rows.data) hk_set_id(&job->out_rows, at, row);
-  hk_set_id(&job->out_cols, at, source);
-  hk_set_id(&job->out_edge_ids, at, edge);
-  return source;
+// A kept edge, as loaded.
+typedef struct hk_edge {
+  int64_t target, slot, source, id;
+} hk_edge;
+
+// Writes it at position `at` of the results, with -1 for an offender.
+HK_SHARED void hk_write_edge(const hk_faults *faults, const hk_sample_job *job, int64_t at,
+                             hk_edge edge) {
+  if (!hk_check_id(faults, &job->graph.indices, edge.slot, edge.source)) edge.source = -1;
+  if (!hk_check_id(faults, &job->graph.edge_ids, edge.slot, edge.id)) edge.id = -1;
+  if (job->out_rows.data) hk_set_id(&job->out_rows, at, edge.target);
+  hk_set_id(&job->out_cols, at, edge.source);
+  hk_set_id(&job->out_edge_ids, at, edge.id);
 }
 
 HK_SHARED void hk_write_padding(const hk_sample_job *job, int64_t at) {
@@ -229,8 +230,14 @@ HK_SHARED double hk_importance_factor(double largest, int64_t num_kept) {
 // Poisson sampling (Ohlsson, 1998); by slot, successive draws in proportion to the weights
 // (Efraimidis and Spirakis, 2006). The score is the bits of a positive double.
 HK_SHARED uint64_t hk_score(bool by_slot, uint32_t word, double weight) {
-  const double score = (by_slot ? hk_exponential(word) : hk_uniform(word)) / weight;
-  return weight > 0 ? hk_bits_of_double(score) : HK_NO_SCORE;
+  const double variate = by_slot ? hk_exponential(word) : hk_uniform(word);
+  // The quotient of a tiny weight would overflow, so part of its exponent is added as an integer,
+  // and scores above the knee are halved in bits to fit. Their order stays.
+  const uint64_t knee = hk_bits_of_double(0x1p960);
+  const uint64_t shrink = weight < 0x1p-900 ? UINT64_C(128) << 52 : 0;
+  const uint64_t bits = hk_bits_of_double(variate / (shrink ? weight * 0x1p128 : weight)) + shrink;
+  if (!(weight > 0)) return HK_NO_SCORE;
+  return bits > knee ? knee + (bits - knee) / 2 : bits;
 }
 
 // The score without weights.

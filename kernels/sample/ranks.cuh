@@ -1,34 +1,32 @@
-// HK_BY_RANK on CUDA: each row's cut, by the search in math.h. Also the candidates' words.
+// HK_BY_RANK on CUDA: each row's cut, by the search in math.h.
 #ifndef HOPKIT_KERNELS_SAMPLE_RANKS_CUH
 #define HOPKIT_KERNELS_SAMPLE_RANKS_CUH
 
+#include "kernels/sample/draws.cuh"
 #include "kernels/sample/teams.cuh"
 
 namespace hk {
 
-// Out of line, so that its many registers are not every kernel's.
-__device__ __noinline__ inline uint32_t blended_word(const hk_dice &dice, uint64_t vertex,
-                                                     uint32_t word) {
-  return hk_blend_words(&dice, word, hk_vertex_word(dice.stream2, vertex));
+// Out of line, since every team would have several copies.
+__device__ __noinline__ inline uint64_t weighted_score(bool by_slot, uint32_t word, double weight) {
+  return hk_score(by_slot, word, weight);
 }
 
-__device__ inline uint32_t word_of(const hk_dice &dice, uint64_t vertex) {
-  const uint32_t word = hk_vertex_word(dice.stream, vertex);
-  return dice.sine == 0 ? word : blended_word(dice, vertex, word);
-}
-
-// Out of line, since every team and pass would have four copies.
-__device__ __noinline__ inline uint64_t score_of(const Batch &batch, const hk_dice &dice,
-                                                 int64_t row, int64_t slot, int64_t source) {
+__device__ inline Flight<uint64_t> scores_of(const Batch &batch, const hk_dice &dice,
+                                             const Candidates &own) {
   const hk_sample_job &job = batch.job;
-  const int64_t vertex = hk_vertex_of(&batch.faults, &job, slot, source);
-  if (vertex < 0) return HK_NO_SCORE;
-  const uint32_t word = job.by_slot
-                            ? hk_slot_word(&dice, hk_id(&job.targets, row),
-                                           slot - batch.rows[row].shift - batch.starts[row] - 1)
-                            : word_of(dice, vertex);
-  if (!job.w.given) return hk_even_score(word);
-  return hk_score(job.by_slot, word, hk_slot_weight(&batch.faults, &job, slot));
+  const Flight<int64_t> vertices = vertices_of(batch, own);
+  const Flight<uint32_t> words =
+      job.by_slot ? slot_words(batch, dice, own) : vertex_words(dice, vertices);
+  Flight<uint64_t> scores;
+  if (job.w.given) {
+    const Flight<double> weights = load_weights(batch, own.slots);
+    HK_IN_FLIGHT(i) scores[i] = weighted_score(job.by_slot, words[i], weights[i]);
+  } else {
+    HK_IN_FLIGHT(i) scores[i] = hk_even_score(words[i]);
+  }
+  HK_IN_FLIGHT(i) scores[i] = vertices[i] < 0 ? HK_NO_SCORE : scores[i];
+  return scores;
 }
 
 template <typename Team, typename Scores>
@@ -73,23 +71,17 @@ __device__ void find_cut(const Batch &batch, Team &team, const TeamRow &row, con
 
 // Ends in a barrier.
 __device__ inline void find_cuts(const Batch &batch, const hk_dice &dice) {
-  Planner(batch).for_each_row(batch, [&](auto &team, const TeamRow &row) {
-    if (row.degree <= batch.job.fanout) {
-      if (team.rank() == 0) batch.rows[row.index].bar = HK_NO_SCORE;
-      return;
-    }
-    find_cut(batch, team, row, RowValues(batch, team, row, [&](int64_t slot, int64_t source) {
-               return slot < 0 ? 0 : score_of(batch, dice, row.index, slot, source);
-             }));
+  const auto load = [&](const Candidates &own) { return scores_of(batch, dice, own); };
+  Planner(batch).for_each_row<candidates_of>(batch, [&](auto &team, const TeamRow &row) {
+    if (row.length > batch.job.fanout)
+      find_cut(batch, team, row, RowValues(batch, team, row, load));
   });
   meet();
 }
 
-__device__ inline bool keeps_by_rank(const Batch &batch, const hk_dice &dice, const Item &item,
-                                     int64_t source) {
-  const uint64_t score = score_of(batch, dice, item.row, item.slot, source);
-  return score < item.bar ||
-         (score == item.bar && score != HK_NO_SCORE && item.slot <= batch.last_ties[item.row]);
+__device__ inline bool is_within_cut(const Batch &batch, int64_t row, int64_t slot, uint64_t score,
+                                     uint64_t cut) {
+  return score < cut || (score == cut && score != HK_NO_SCORE && slot <= batch.last_ties[row]);
 }
 
 }  // namespace hk

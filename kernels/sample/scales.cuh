@@ -3,6 +3,7 @@
 #ifndef HOPKIT_KERNELS_SAMPLE_SCALES_CUH
 #define HOPKIT_KERNELS_SAMPLE_SCALES_CUH
 
+#include "kernels/sample/draws.cuh"
 #include "kernels/sample/teams.cuh"
 
 namespace hk {
@@ -11,9 +12,7 @@ namespace hk {
 constexpr int kMostColumnsPerItem = 6;
 
 // What the solver keeps of a candidate. One that does not count has a rarity of 0.
-struct alignas(8) EvenEdge {
-  float rarity;
-  uint32_t bid;  // its vertex's, some time ago; bids only rise
+struct EvenEdge : Vertex {  // its vertex, some time ago; bids only rise
   __device__ float share() const { return 1; }
 };
 
@@ -27,20 +26,24 @@ __device__ inline float scale_of(uint64_t bar) { return __uint_as_float(bar); }
 
 // Past L1, which would keep showing a popular vertex's first bid.
 __device__ inline Vertex load_vertex(const Batch &batch, int64_t source) {
-  if (!hk_in_range(source, batch.job.graph.indices.bound)) return {0, UINT32_MAX};
+  if (!hk_in_range(source, batch.job.graph.indices.bound)) return {};
   const uint2 bits = __ldcg(reinterpret_cast<const uint2 *>(batch.vertices + source));
   return {__uint_as_float(bits.x), bits.y};
 }
 
-__device__ inline double load_weight(const Batch &batch, int64_t slot) {
-  return slot < 0 ? 0 : hk_slot_weight(&batch.faults, &batch.job, slot);
-}
-
-// The rarity that decides a candidate, which has a weight and a source in range.
-__device__ inline float final_rarity(const Batch &batch, int64_t row, int64_t source,
-                                     double weight) {
-  return batch.job.num_rounds > 0 ? batch.vertices[source].rarity
-                                  : hk_share_rarity(hk_share(weight, batch.heaviest[row]));
+// Once the scales are found. It is meaningless for a candidate with no weight or a bad source.
+__device__ inline Flight<float> final_rarities(const Batch &batch, const Candidates &own,
+                                               const Flight<double> &weights) {
+  Flight<float> rarities;
+  if (batch.job.num_rounds > 0) {
+    HK_IN_FLIGHT(i) rarities[i] = load_vertex(batch, own.sources[i]).rarity;
+    return rarities;
+  }
+  HK_IN_FLIGHT(i) {
+    const double heaviest = weights[i] > 0 ? batch.heaviest[own.rows[i]] : 1;
+    rarities[i] = hk_share_rarity(hk_share(weights[i], heaviest));
+  }
+  return rarities;
 }
 
 template <typename Team, typename Edges>
@@ -71,33 +74,48 @@ __device__ float solve(Team &team, const Edges &edges, bool is_covered, double s
 
 template <typename Edges>
 __device__ void place_bids(const Batch &batch, const Edges &edges, int round, float scale) {
-  const hk_ids &indices = batch.job.graph.indices;
-  edges.each([&](int64_t slot, auto edge) {
-    const uint32_t bid = __float_as_uint(hk_bid(round, scale, edge.share()));
-    if (!(edge.rarity > 0) || bid <= edge.bid) return;
-    const int64_t source = hk_id(&indices, slot);
-    if (!hk_in_range(source, indices.bound)) return;
-    const bool is_known = std::is_same_v<decltype(edge), EvenEdge>;
-    if (is_known || bid > load_vertex(batch, source).bid)
-      atomicMax(&batch.vertices[source].bid, bid);
+  edges.each_flight([&](Flight<int64_t> slots, const auto &own) {
+    Flight<uint32_t> bids;
+    HK_IN_FLIGHT(i) {
+      bids[i] = __float_as_uint(hk_bid(round, scale, own[i].share()));
+      if (!(own[i].rarity > 0) || bids[i] <= own[i].bid) slots[i] = -1;
+    }
+    const Flight<int64_t> sources = load_ids(batch.job.graph.indices, slots);
+    Flight<Vertex> vertices;
+#ifdef NORECHECK
+    HK_IN_FLIGHT(i)
+    vertices[i] = {hk_in_range(sources[i], batch.job.graph.indices.bound) ? 1.f : 0.f, 0};
+#else
+    HK_IN_FLIGHT(i) vertices[i] = load_vertex(batch, sources[i]);
+#endif
+    HK_IN_FLIGHT(i) {
+      if (vertices[i].rarity > 0 && bids[i] > vertices[i].bid)
+        atomicMax(&batch.vertices[sources[i]].bid, bids[i]);
+    }
   });
 }
 
 template <typename Team>
 __device__ auto even_edges(const Batch &batch, const Team &team, const TeamRow &row) {
-  return RowValues(batch, team, row, [&](int64_t, int64_t source) {
-    const Vertex vertex = load_vertex(batch, source);
-    return EvenEdge{vertex.rarity, vertex.bid};
+  return RowValues(batch, team, row, [&batch](const Candidates &own) {
+    Flight<EvenEdge> edges;
+    HK_IN_FLIGHT(i) edges[i] = {load_vertex(batch, own.sources[i])};
+    return edges;
   });
 }
 
 template <typename Team>
 __device__ auto weighted_edges(const Batch &batch, const Team &team, const TeamRow &row,
                                double heaviest, bool by_vertex) {
-  return RowValues(batch, team, row, [&batch, heaviest, by_vertex](int64_t slot, int64_t source) {
-    const float share = hk_share(load_weight(batch, slot), heaviest);
-    const float rarity = by_vertex ? load_vertex(batch, source).rarity : hk_share_rarity(share);
-    return WeightedEdge{share > 0 ? rarity : 0, share};
+  return RowValues(batch, team, row, [&batch, heaviest, by_vertex](const Candidates &own) {
+    Flight<WeightedEdge> edges;
+    HK_IN_FLIGHT(i) edges[i].rarity = load_vertex(batch, by_vertex ? own.sources[i] : -1).rarity;
+    const Flight<double> weights = load_weights(batch, own.slots);
+    HK_IN_FLIGHT(i) {
+      const float share = hk_share(weights[i], heaviest);
+      edges[i] = {share == 0 ? 0 : by_vertex ? edges[i].rarity : hk_share_rarity(share), share};
+    }
+    return edges;
   });
 }
 
@@ -105,7 +123,7 @@ __device__ auto weighted_edges(const Batch &batch, const Team &team, const TeamR
 template <typename Team>
 __device__ double weigh(const Batch &batch, Team &team, const TeamRow &row, double *heaviest) {
   const RowValues weights(batch, team, row,
-                          [&](int64_t slot, int64_t) { return load_weight(batch, slot); });
+                          [&](const Candidates &own) { return load_weights(batch, own.slots); });
   double most = 0;
   weights.each([&](int64_t, double weight) { most = weight > most ? weight : most; });
   most = *heaviest = hk_double_of_bits(team.reduce(Max(), hk_bits_of_double(most)));
@@ -119,12 +137,12 @@ template <bool kWeighted, typename Team>
 __device__ void advance_row(const Batch &batch, Team &team, const TeamRow &row, int round,
                             bool bids) {
   const int64_t fanout = batch.job.fanout, i = row.index;
-  double heaviest = 1, mass = row.degree, slack;
+  double heaviest = 1, mass = row.length, slack;
   if constexpr (kWeighted) {
     if (round < 0) mass = weigh(batch, team, row, &heaviest);
     if (round >= 0) heaviest = batch.heaviest[i];
   }
-  slack = kWeighted && round >= 0 ? batch.slacks[i] : hk_slack(fanout, row.degree, mass);
+  slack = kWeighted && round >= 0 ? batch.slacks[i] : hk_slack(fanout, row.length, mass);
   // Every member has read this by the time that one writes it, past a reduction.
   float scale = round < 0 ? hk_first_scale(fanout, mass) : scale_of(batch.rows[i].bar);
   const auto edges = [&] {
@@ -134,7 +152,7 @@ __device__ void advance_row(const Batch &batch, Team &team, const TeamRow &row, 
       return even_edges(batch, team, row);
     }
   }();
-  if (kWeighted || round >= 0) scale = solve(team, edges, fanout >= row.degree, slack, scale);
+  if (kWeighted || round >= 0) scale = solve(team, edges, fanout >= row.length, slack, scale);
   if (bids) place_bids(batch, edges, round + 1, scale);
   if (team.rank() > 0) return;
   batch.rows[i].bar = __float_as_uint(scale);
@@ -145,41 +163,48 @@ __device__ inline bool is_sparse(const Batch &batch) {
   return batch.job.graph.indices.bound > kMostColumnsPerItem * batch.num_items();
 }
 
+// Calls visit(sources) for all the batch's sources, among others. Only in a sparse batch can a
+// source come up twice. Those out of range stand for none.
+template <typename Visit>
+__device__ void for_all_vertices(const Batch &batch, Visit visit) {
+  if (is_sparse(batch)) return for_all_sources(batch, visit);
+  const int64_t stride = int64_t{gridDim.x} * kBlockThreads;
+  for (int64_t first = blockIdx.x * kBlockThreads + threadIdx.x;
+       first < batch.job.graph.indices.bound; first += kInFlight * stride) {
+    Flight<int64_t> sources;
+    HK_IN_FLIGHT(i) sources[i] = first + i * stride;
+    visit(sources);
+  }
+}
+
 __device__ inline void clear_vertices(const Batch &batch) {
-  const auto clear = [&](int64_t source) { batch.vertices[source] = {1, 0}; };
-  if (is_sparse(batch)) return for_each_source(batch, clear);
-  HK_GRID_FOR(source, batch.job.graph.indices.bound) clear(source);
+  for_all_vertices(batch, [&](const Flight<int64_t> &sources) {
+    HK_IN_FLIGHT(i) {
+      if (hk_in_range(sources[i], batch.job.graph.indices.bound))
+        batch.vertices[sources[i]] = {1, 0};
+    }
+  });
 }
 
 // Returns this thread's part of the sum of the chances.
 __device__ inline uint64_t update_vertices(const Batch &batch) {
+  const bool repeats = is_sparse(batch);
   uint64_t chances = 0;
-  const auto update = [&](int64_t source, Vertex vertex) {
-    if (vertex.bid == 0) return;
-    const float rarity = hk_next_rarity(vertex.rarity, __uint_as_float(vertex.bid));
-    batch.vertices[source] = {rarity, 0};
-    chances += hk_chance(rarity);
-  };
-  if (is_sparse(batch)) {
-    // Of a vertex's candidates, the one that takes the bid updates it.
-    for_each_source(batch, [&](int64_t source) {
-      Vertex vertex = load_vertex(batch, source);
-      if (vertex.bid != 0) vertex.bid = atomicExch(&batch.vertices[source].bid, 0);
-      update(source, vertex);
-    });
-    return chances;
-  }
-  const int64_t stride = int64_t{gridDim.x} * kBlockThreads;
-  for (int64_t first = blockIdx.x * kBlockThreads + threadIdx.x;
-       first < batch.job.graph.indices.bound; first += kInFlight * stride) {
-    Vertex vertices[kInFlight];
-#pragma unroll
-    for (int j = 0; j < kInFlight; j++) vertices[j] = load_vertex(batch, first + j * stride);
-#pragma unroll
-    for (int j = 0; j < kInFlight; j++) {
-      if (vertices[j].rarity > 0) update(first + j * stride, vertices[j]);
+  for_all_vertices(batch, [&](const Flight<int64_t> &sources) {
+    Flight<Vertex> vertices;
+    HK_IN_FLIGHT(i) vertices[i] = load_vertex(batch, sources[i]);
+    // Whoever takes a vertex's bid updates it.
+    HK_IN_FLIGHT(i) {
+      if (repeats && vertices[i].bid)
+        vertices[i].bid = atomicExch(&batch.vertices[sources[i]].bid, 0);
     }
-  }
+    HK_IN_FLIGHT(i) {
+      if (vertices[i].bid == 0) continue;
+      const float rarity = hk_next_rarity(vertices[i].rarity, __uint_as_float(vertices[i].bid));
+      batch.vertices[sources[i]] = {rarity, 0};
+      chances += hk_chance(rarity);
+    }
+  });
   return chances;
 }
 
@@ -195,7 +220,7 @@ __device__ void find_scales(const Batch &batch) {
   int64_t previous = INT64_MAX;
   bool bids = num_rounds > 0;
   for (int round = -1;; round++) {
-    planner.for_each_row(batch, [&](auto &team, const TeamRow &row) {
+    planner.for_each_row<candidates_of>(batch, [&](auto &team, const TeamRow &row) {
       advance_row<kWeighted>(batch, team, row, round, bids);
     });
     meet();
@@ -209,10 +234,8 @@ __device__ void find_scales(const Batch &batch) {
 // Turns the raw importances into the final ones.
 __device__ inline void normalise_importances(const Batch &batch) {
   const hk_matrix &importance = batch.job.importance;
-  Planner(batch).for_each_row(batch, [&](auto &team, const TeamRow &row) {
-    const int64_t begin = hk_id(&batch.offsets, row.index);
-    const int64_t count = hk_id(&batch.offsets, row.index + 1) - begin;
-    if (count == 0) return;
+  Planner(batch).for_each_row<kept_edges_of>(batch, [&](auto &team, const TeamRow &row) {
+    const int64_t begin = row.first, count = row.length;
     const auto each = [&](auto visit) {
       for (int64_t i = begin + team.rank(); i < begin + count; i += team.size()) {
         visit(i, hk_load_importance(&importance, i));

@@ -29,14 +29,6 @@ enum { W, EDGE_IDS, BACK_INDPTR, BACK_INDICES, NUM_COLS, BACK_W, BACK_EDGE_IDS, 
       HK_TENSOR_PARAM("back_edge_ids", HK_ID_TYPES, HK_PARAM_OPTIONAL,                           \
                       "As edge_ids, for the back graph.")
 
-static hk_status require_same_type(hk_frame *frame, const hk_ids *ids, const hk_ids *like) {
-  if (ids->wide == like->wide) return HK_OK;
-  return hk_fail(
-      frame, HK_ERR_ARGUMENT, "%s is %s; must be %s, like %s",
-      hk_param_name(frame, (int)ids->parameter), hk_type_text(hk_id_type(ids->wide)).chars,
-      hk_type_text(hk_id_type(like->wide)).chars, hk_param_name(frame, (int)like->parameter));
-}
-
 static hk_status require_with(hk_frame *frame, int param, int needed) {
   if (!hk_given(frame, param) || hk_given(frame, needed)) return HK_OK;
   return hk_fail(frame, HK_ERR_ARGUMENT, "%s is missing; must be given with %s",
@@ -60,7 +52,7 @@ static hk_status join_legs(hk_frame *frame, int num_cols, hk_csr *forward, hk_cs
   }
   hk_bound_ids(frame, &forward->indices, back->num_rows, "the rows of back_indptr");
   hk_bound_ids(frame, &back->indices, forward->num_rows, "the rows of indptr");
-  return require_same_type(frame, &back->indices, &forward->indices);
+  return hk_require_same_type(frame, &back->indices, &forward->indices);
 }
 
 static hk_status input_route(hk_frame *frame, int route, hk_walks *walks) {
@@ -181,7 +173,7 @@ static hk_status pinsage_select(hk_frame *frame) {
   hk_pinsage_job job = {0};
   HK_TRY(hk_input_ids(frame, SRC, &job.src));
   HK_TRY(hk_input_ids_beside(frame, DST, &job.src, &job.dst));
-  HK_TRY(require_same_type(frame, &job.dst, &job.src));
+  HK_TRY(hk_require_same_type(frame, &job.dst, &job.src));
   HK_TRY(input_positive(frame, VISITS_PER_NODE, &job.segment_length));
   if (job.src.count % job.segment_length != 0) {
     return hk_fail(frame, HK_ERR_ARGUMENT,

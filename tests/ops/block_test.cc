@@ -78,10 +78,11 @@ TEST_P(Block, ClampsItsOffsetsWhenTheEdgesOverflow) {
       Call call = IntoDestinations(In(mode), {{"node_capacity", 999}, {"edge_capacity", capacity}});
       EXPECT_TRUE(
           Refused(call.Run(), HK_ERR_CAPACITY, "edge_capacity is " + std::to_string(capacity)));
+      EXPECT_EQ(call.tensor("num_edges").Read().ids(), IdList{indptr.back()}) << mode.name;
+      if (device() == kDLCPU) continue;  // it stops at the error, before later calls are queued
       IdList clamped = indptr;
       for (int64_t &offset : clamped) offset = std::min(offset, capacity);
       EXPECT_EQ(call.tensor("out_indptr").Read().ids(), clamped) << mode.name;
-      EXPECT_EQ(call.tensor("num_edges").Read().ids(), IdList{indptr.back()}) << mode.name;
     }
   }
 }
@@ -94,10 +95,11 @@ TEST_P(Block, PointsAtNoMissingNodeWhenTheNodesOverflow) {
     Call call = IntoDestinations(sample, {{"node_capacity", capacity}});
     EXPECT_TRUE(
         Refused(call.Run(), HK_ERR_CAPACITY, "node_capacity is " + std::to_string(capacity)));
+    EXPECT_EQ(call.tensor("num_nodes").Read().ids(), IdList{needed});
+    if (device() == kDLCPU) continue;
     IdList indices = exact["out_indices"].ids();
     for (int64_t &index : indices) index = index < capacity ? index : -1;
     EXPECT_EQ(call.tensor("out_indices").Read().ids(), indices);
-    EXPECT_EQ(call.tensor("num_nodes").Read().ids(), IdList{needed});
   }
 }
 

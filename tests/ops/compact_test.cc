@@ -106,6 +106,7 @@ TEST_P(Compact, OverflowSaysWhatIsNeededAndStaysInBounds) {
                      device());
     EXPECT_TRUE(Refused(overflowing.Run(), HK_ERR_CAPACITY, "900 are needed"));
     EXPECT_EQ(overflowing.tensor("count").Read().ids(), IdList{900});
+    if (device() == kDLCPU) continue;  // it stops at the error, before later calls are queued
     EXPECT_EQ(overflowing.tensor("local_ids").Read().ids(),
               Resized(Ids(Iota(capacity)), 900).ids());
   }

@@ -3,13 +3,16 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import hopkit
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def test_the_readmes_example_prints_what_it_says(capsys):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+@pytest.mark.parametrize("page", ["README.md", "docs/sampling.md", "docs/walks.md"])
+def test_the_example_prints_what_it_says(page, capsys):
+    example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1]
     exec(example, {})
     assert capsys.readouterr().out == example.rpartition("  # ")[2]
 
