@@ -109,6 +109,12 @@ class Dgl:
         self.graph = self.dgl.graph(("csc", (graph.indptr, graph.indices, graph.indices[:0])))
         bolt: Any = importlib.import_module("dgl.graphbolt")
         self.bolt = bolt.fused_csc_sampling_graph(graph.indptr, graph.indices)
+        self.edges = graph.rows() * graph.num_cols + graph.indices  # sorted
+
+    def _check(self, who: str, case: Case, rows: Any, cols: Any) -> None:
+        """At their fastest they return no edge ids, so those are searched for."""
+        slots = torch.searchsorted(self.edges, rows.long() * case.graph.num_cols + cols)
+        case.check_edges(who, rows, cols, slots)
 
     def _time_dgl(self, case: Case, sampler: str, **arguments: Any) -> float:
         function = getattr(self.dgl.sampling, sampler)
@@ -116,17 +122,14 @@ class Dgl:
         work = partial(function, self.graph, case.targets, FANOUT, **arguments)
         sample = work()[0] if sampler == "sample_labors" else work()
         cols, rows = sample.edges()
-        case.check_edges("DGL", rows, cols, sample.edata[self.dgl.EID])
+        self._check("DGL", case, rows, cols)
         return median_call_ms("cpu", work)
 
     def _time_bolt(self, case: Case, sampler: str) -> float:
         work = partial(getattr(self.bolt, sampler), case.targets, torch.tensor([FANOUT]))
-        # It returns no edge ids here, so they are searched for among the sorted edges.
-        sample, graph = work().sampled_csc, case.graph
-        rows = case.targets.long().repeat_interleave(sample.indptr.diff())
-        edges = graph.rows() * graph.num_cols + graph.indices
-        slots = torch.searchsorted(edges, rows * graph.num_cols + sample.indices)
-        case.check_edges("GraphBolt", rows, sample.indices, slots)
+        sample = work().sampled_csc
+        rows = case.targets.repeat_interleave(sample.indptr.diff())
+        self._check("GraphBolt", case, rows, sample.indices)
         return median_call_ms("cpu", work)
 
     def time(self, case: Case, variant: str) -> float:

@@ -82,12 +82,8 @@ __device__ void place_bids(const Batch &batch, const Edges &edges, int round, fl
     }
     const Flight<int64_t> sources = load_ids(batch.job.graph.indices, slots);
     Flight<Vertex> vertices;
-#ifdef NORECHECK
-    HK_IN_FLIGHT(i)
-    vertices[i] = {hk_in_range(sources[i], batch.job.graph.indices.bound) ? 1.f : 0.f, 0};
-#else
+    // Looking again spares a popular vertex most of its atomics.
     HK_IN_FLIGHT(i) vertices[i] = load_vertex(batch, sources[i]);
-#endif
     HK_IN_FLIGHT(i) {
       if (vertices[i].rarity > 0 && bids[i] > vertices[i].bid)
         atomicMax(&batch.vertices[sources[i]].bid, bids[i]);

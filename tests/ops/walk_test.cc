@@ -245,9 +245,11 @@ TEST_P(Walk, BoundsEachGraphsIdsByTheOthersRows) {
                      {"key", 1}};
   EXPECT_TRUE(IsRight(args.With("num_cols", 2)));
   EXPECT_TRUE(Refused(Take(args.With("indices", Ids({2}))), HK_ERR_INDEX, "indices"));
-  EXPECT_TRUE(Refused(Take(args.With("back_indices", Ids({1}))), HK_ERR_INDEX, "back_indices"));
-  EXPECT_TRUE(Refused(Take(args.With("back_indptr", Ids({0, 0, 2}))), HK_ERR_INDEX, "back_indptr"));
-  EXPECT_TRUE(Refused(Take(args.With("back_w", Floats({-1}))), HK_ERR_ARGUMENT, "back_w"));
+  EXPECT_TRUE(Refused(Take(args.With("back_indices", Ids({1}))), HK_ERR_INDEX, "back_indices[0] is 1 (row 1)"));
+  const Args longer = args.With("indices", Ids({1, 0, 0}));
+  EXPECT_TRUE(Refused(Take(longer.With("back_indptr", Ids({0, 0, 2}))), HK_ERR_INDEX,
+                      "back_indptr[2] is 2 (row 1); offsets must not pass the number of slots (1)"));
+  EXPECT_TRUE(Refused(Take(args.With("back_w", Floats({-1}))), HK_ERR_ARGUMENT, "back_w[0] is -1 (row 1)"));
 }
 
 TEST_P(Walk, RefusesBadArguments) {

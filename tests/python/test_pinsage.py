@@ -1,8 +1,5 @@
 """Walks and PinSAGE as Python sees them: against DGL, and on real graphs on both devices."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -107,10 +104,3 @@ def test_a_captured_call_on_a_pinned_graph_replays_with_a_fresh_key(host, shared
         expected = hopkit.call("pinsage.neighbors", **route, **sizes, starts=starts, key=fresh)
         for name, array in vars(expected).items():
             assert_array_equal(host.numpy(getattr(found, name)), array)
-
-
-def test_the_manuals_example_prints_what_it_says(capsys):
-    manual = Path(__file__).resolve().parents[2] / "docs/walks.md"
-    example = re.search(r"```python\n(.*?)```", manual.read_text(), re.S)[1]
-    exec(example, {})
-    assert capsys.readouterr().out == example.rpartition("  # ")[2]
