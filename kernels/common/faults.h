@@ -30,7 +30,8 @@ typedef enum hk_subject {
   RULE(CAPACITY, HK_ERR_CAPACITY, SIZE, "the result must fit the capacity")                      \
   RULE(COUNT_WIDTH, HK_ERR_ARGUMENT, ARGUMENT, "a result of 2^31 entries needs int64 ids")       \
   RULE(WEIGHT, HK_ERR_ARGUMENT, ENTRY, "weights must be finite and not negative")                \
-  RULE(FRACTION, HK_ERR_ARGUMENT, ENTRY, "a fraction must be in [0, 1)")
+  RULE(FRACTION, HK_ERR_ARGUMENT, ENTRY, "a fraction must be in [0, 1)")                     \
+  RULE(ROUNDS_SIZE, HK_ERR_ARGUMENT, ARGUMENT, "with 2^32 columns, rounds take under 2^30 candidates")
 
 #define HK_RULE_NAME(name, status, subject, text) HK_RULE_##name,
 #define HK_RULE_STATUS(name, status, subject, text) rule == HK_RULE_##name ? (status) :

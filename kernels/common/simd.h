@@ -45,6 +45,7 @@ typedef double hk_vf64 __attribute__((vector_size(HK_VECTOR_BYTES)));
 typedef int32_t hk_vi32 __attribute__((vector_size(HK_VECTOR_BYTES)));
 typedef uint32_t hk_vu32 __attribute__((vector_size(HK_VECTOR_BYTES)));
 typedef int64_t hk_vi64 __attribute__((vector_size(HK_VECTOR_BYTES)));
+typedef uint64_t hk_vu64 __attribute__((vector_size(HK_VECTOR_BYTES)));
 typedef uint16_t hk_vhalf __attribute__((vector_size(HK_VECTOR_BYTES / 2)));
 
 #if HK_VECTOR_BYTES == 32

@@ -12,6 +12,13 @@ typedef struct hk_weights {
   bool given;
 } hk_weights;
 
+// The finest fixed point for `count` values of at most 1: the power of two that stands for 1, and
+// leaves their sum under 2^62. `count` must be positive.
+HK_SHARED double hk_row_unit(int64_t count) {
+  const int log_count = (int)(hk_bits_of_double((double)count) >> 52) - 1023;
+  return (double)(INT64_C(1) << (61 - log_count));
+}
+
 // The weight of `slot`. A bad weight or edge id is reported, and gives 0.
 HK_SHARED double hk_load_weight(const hk_faults *faults, const hk_weights *w,
                                 const hk_ids *edge_ids, int64_t slot) {

@@ -18,12 +18,13 @@ typedef struct hk_compaction {
   hk_ids firsts;  // [positions] first each one's cell, and then its first position; -1 for none
 } hk_compaction;
 
-// Sizes the arrays, and places them at `memory` + the offsets that it reserves in `bytes`.
+// Sizes the arrays, and places them at `memory` + the offsets that it reserves in `bytes`. A hashed
+// table has `spread` cells or more for each position.
 static inline hk_compaction hk_plan_compaction(const hk_context *context, const hk_compact_job *job,
-                                               char *memory, int64_t *bytes) {
+                                               int spread, char *memory, int64_t *bytes) {
   hk_compaction state = {*job, context->faults, job->targets.count + job->ids.count};
   const int64_t bound = hk_max(job->targets.bound, job->ids.bound);
-  const int64_t num_hashed = hk_power_of_two_from(2 * state.num_positions);
+  const int64_t num_hashed = hk_power_of_two_from(spread * state.num_positions);
   state.hashed = bound > 2 * num_hashed;
   state.table.count = state.hashed ? num_hashed : bound;
   state.table.wide = state.firsts.wide = hk_max(state.table.count, state.num_positions) > INT32_MAX;
@@ -51,8 +52,11 @@ HK_SHARED int64_t hk_checked_value_at(const hk_compaction *state, int64_t positi
              : -1;
 }
 
+// The table's address seeds the hash, so that no fixed set of ids collides.
 HK_SHARED int64_t hk_home_cell(const hk_compaction *state, int64_t value) {
-  return state->hashed ? (int64_t)hk_hash(0, (uint64_t)value) & (state->table.count - 1) : value;
+  return state->hashed ? (int64_t)hk_hash((uintptr_t)state->table.data, (uint64_t)value) &
+                             (state->table.count - 1)
+                       : value;
 }
 
 // Records a position's claim, and returns whether it has a value. The table is never full.
@@ -69,6 +73,14 @@ HK_SHARED bool hk_claim(const hk_compaction *state, int64_t position) {
   }
   hk_set_id(&state->firsts, position, cell);
   return value >= 0;
+}
+
+// The first position of a value that is in range, or -1 if it has none. After every claim.
+HK_SHARED int64_t hk_first_position(const hk_compaction *state, int64_t value) {
+  for (int64_t cell = hk_home_cell(state, value);; cell = (cell + 1) & (state->table.count - 1)) {
+    const int64_t holder = hk_id(&state->table, cell);
+    if (holder < 0 || !state->hashed || hk_value_at(state, holder) == value) return holder;
+  }
 }
 
 // Whether the i-th id is a new node, once hk_find_first has been called for it.

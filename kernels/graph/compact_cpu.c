@@ -20,7 +20,7 @@ typedef struct compactor {
 static compactor lay_out(const hk_context *context, const hk_compact_job *job, int64_t *bytes) {
   *bytes = 0;
   hk_reserve(bytes, sizeof(tally) + (hk_ceil_div(job->ids.count, GRAIN) + 1) * sizeof(int64_t));
-  return (compactor){hk_plan_compaction(context, job, *job->notes, bytes), (tally *)*job->notes};
+  return (compactor){hk_plan_compaction(context, job, 2, *job->notes, bytes), (tally *)*job->notes};
 }
 
 static void fill_with_none(void *data, hk_range range) {
@@ -62,12 +62,10 @@ hk_status hk_graph_compact_count_cpu(hk_context *context, const void *data) {
   hk_parallel_ranges(context, job->ids.count, GRAIN, count_new, &work);
   int64_t count = job->targets.count;
   while (count > 0 && hk_id(&job->targets, count - 1) == -1) count--;
-  work.counts->num_targets = work.counts->places[0] = count;
-  for (int64_t i = 1; i <= hk_ceil_div(job->ids.count, GRAIN); i++) {
-    work.counts->places[i] = count += work.counts->places[i];
-  }
-  work.counts->num_nodes = count;
-  hk_set_count(&context->faults, &job->size, count);
+  work.counts->num_targets = count;
+  work.counts->num_nodes =
+      hk_accumulate(work.counts->places, hk_ceil_div(job->ids.count, GRAIN), count);
+  hk_set_count(&context->faults, &job->size, work.counts->num_nodes);
   return HK_OK;
 }
 

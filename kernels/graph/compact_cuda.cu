@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
 hk_compaction lay_out(const hk_context *context, const hk_compact_job *job, int64_t *bytes) {
   *bytes = 0;
   hk_reserve(bytes, sizeof(Tally));
-  return hk_plan_compaction(context, job, *job->notes, bytes);
+  return hk_plan_compaction(context, job, 2, *job->notes, bytes);
 }
 
 template <typename Kernel>

@@ -47,14 +47,16 @@ HK_C_API hk_kernel_fn hk_graph_compact_count_cuda;
 HK_C_API hk_kernel_fn hk_graph_compact_write_cpu;
 HK_C_API hk_kernel_fn hk_graph_compact_write_cuda;
 
-// The entries of `from` whose row is among the targets, in their order, so that a batch need not
-// sort the whole graph. Every entry is checked.
+// The entries of `from` whose row is among the targets, in their order, with each row renumbered as
+// its first position among the targets. Sorting those costs a batch nothing for the rest of the
+// graph. Every entry is checked.
 typedef struct hk_slice_job {
   hk_to_csr_job from;
-  hk_ids targets;  // those out of range are ignored
-  hk_size size;    // it has no capacity
+  hk_ids targets;
+  hk_size size;  // a capacity must be the number of entries
   hk_notes notes;
-  hk_ids rows, cols, edge_ids;  // [size.length]
+  hk_ids rows, cols, edge_ids;  // [size.length]; padding has the row -1
+  hk_ids local_targets;         // renumbered too; -1 for -1 or an offender
 } hk_slice_job;
 
 HK_C_API hk_kernel_fn hk_graph_slice_count_cpu;

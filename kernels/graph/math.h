@@ -26,24 +26,6 @@ HK_SHARED void hk_set_slot(const hk_csr *out, int64_t slot, int64_t source, int6
   if (out->edge_ids.data) hk_set_id(&out->edge_ids, slot, edge_id);
 }
 
-// A slice marks its rows in a bitmap of this many 32-bit words.
-HK_SHARED int64_t hk_num_mark_words(const hk_slice_job *job) {
-  return job->from.out.num_rows / 32 + 1;
-}
-
-HK_SHARED bool hk_in_slice(const hk_faults *faults, const hk_slice_job *job, const uint32_t *marks,
-                           int64_t i) {
-  const int64_t row = hk_entry_row(faults, &job->from, i);
-  return row >= 0 && (marks[row / 32] >> row % 32 & 1);
-}
-
-HK_SHARED void hk_copy_to_slice(const hk_slice_job *job, int64_t i, int64_t at) {
-  if (at >= job->size.length) return;  // only if the input changed under us
-  hk_set_id(&job->rows, at, hk_id(&job->from.rows, i));
-  hk_set_id(&job->cols, at, hk_id(&job->from.cols, i));
-  hk_set_id(&job->edge_ids, at, hk_edge_id(&job->from.edge_ids, i));
-}
-
 // Checks all that can be told from one slot; `row` is needed only if the job asks for order.
 // Returns the slot's source, or -1 if that is out of range.
 HK_SHARED int64_t hk_check_slot(const hk_faults *faults, const hk_check_job *job, int64_t row,

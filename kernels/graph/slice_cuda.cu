@@ -1,62 +1,64 @@
 // A batch's entries on CUDA: the two halves of a prefix sum over the entries that are in it.
-#include "kernels/graph/math.h"
+#include "kernels/graph/slice.h"
 #include "kernels/runtime/together.cuh"
 
 namespace {
 
 using namespace hk;
 
-// The notes hold the blocks' sums, and then the marks.
-constexpr int64_t kSumsBytes = kMostBlocks * sizeof(int64_t);
-
 __global__ void __launch_bounds__(kBlockThreads)
-    count_entries(const __grid_constant__ hk_slice_job job, const hk_faults faults,
-                  int64_t *block_sums, uint32_t *marks) {
-  HK_GRID_FOR(i, hk_num_mark_words(&job)) marks[i] = 0;
+    count_entries(const __grid_constant__ hk_slicing state) {
+  const hk_slice_job &job = state.job;
+  HK_GRID_FOR(i, state.targets.table.count) hk_set_id(&state.targets.table, i, -1);
   meet();
-  HK_GRID_FOR(i, job.targets.count) {
-    const int64_t row = hk_id(&job.targets, i);
-    if (hk_in_range(row, job.from.out.num_rows)) atomicOr(&marks[row / 32], 1u << row % 32);
-  }
+  HK_GRID_FOR(i, job.targets.count) hk_claim(&state.targets, i);
   meet();
-  begin_scan(job.from.rows.count, block_sums,
-             [&](int64_t i) { return hk_in_slice(&faults, &job, marks, i); });
+  begin_scan(job.from.rows.count, state.sums,
+             [&](int64_t i) { return hk_sliced_row(&state, i) >= 0; });
   meet();
   if (blockIdx.x > 0) return;
-  const int64_t count = sum_of_first(block_sums, gridDim.x);
-  if (threadIdx.x == 0) hk_set_count(&faults, &job.size, count);
+  const int64_t count = sum_of_first(state.sums, gridDim.x);
+  if (threadIdx.x == 0) hk_set_count(&state.targets.faults, &job.size, count);
 }
 
 __global__ void __launch_bounds__(kBlockThreads)
-    copy_entries(const __grid_constant__ hk_slice_job job, const hk_faults faults,
-                 int64_t *block_sums, uint32_t *marks) {
+    copy_entries(const __grid_constant__ hk_slicing state) {
+  const hk_slice_job &job = state.job;
+  HK_GRID_FOR(i, job.targets.count) hk_renumber_target(&state, i);
+  const int64_t count = sum_of_first(state.sums, gridDim.x);
+  HK_GRID_FOR(i, job.size.length - count) hk_set_id(&job.rows, count + i, -1);
+  int64_t row = -1;
   finish_scan(
-      job.from.rows.count, block_sums,
-      [&](int64_t i) { return hk_in_slice(&faults, &job, marks, i); },
+      job.from.rows.count, state.sums,
+      [&](int64_t i) { return (row = hk_sliced_row(&state, i)) >= 0; },
       [&](int64_t i, int64_t is_in, int64_t before) {
-        if (is_in) hk_copy_to_slice(&job, i, before);
+        if (is_in) hk_copy_to_slice(&job, i, row, before);
       });
 }
 
-template <typename Kernel>
-hk_status run(hk_context *context, const hk_slice_job &job, Kernel kernel) {
-  const int64_t most = hk_max(job.from.rows.count, hk_num_mark_words(&job));
+template <auto kKernel>
+hk_status run(hk_context *context, const hk_slice_job *job) {
+  int64_t bytes;
+  const hk_slicing state = hk_plan_slicing(context, job, kMostBlocks, &bytes);
+  const int64_t most = hk_max(job->from.rows.count, state.targets.table.count);
   Grid grid;
-  HK_TRY((grid_together<count_entries, copy_entries>(context, hk_ceil_div(most, kBlockThreads),
-                                                     &grid)));
-  return launch(context, grid, kernel, job, context->faults,
-                reinterpret_cast<int64_t *>(*job.notes),
-                reinterpret_cast<uint32_t *>(*job.notes + kSumsBytes));
+  HK_TRY(grid_together<count_entries>(context, hk_ceil_div(most, kBlockThreads), &grid));
+  grid.together = kKernel == count_entries;
+  return launch(context, grid, kKernel, state);
 }
 
 }  // namespace
 
 hk_status hk_graph_slice_count_cuda(hk_context *context, const void *data) {
-  const auto &job = *static_cast<const hk_slice_job *>(data);
-  HK_TRY(hk_scratch(context, kSumsBytes + hk_num_mark_words(&job) * sizeof(uint32_t), job.notes));
-  return run(context, job, count_entries);
+  const auto *job = static_cast<const hk_slice_job *>(data);
+  int64_t bytes;
+  hk_plan_slicing(context, job, kMostBlocks, &bytes);
+  HK_TRY(hk_scratch(context, bytes, job->notes));
+  return run<count_entries>(context, job);
 }
 
 hk_status hk_graph_slice_write_cuda(hk_context *context, const void *data) {
-  return run(context, *static_cast<const hk_slice_job *>(data), copy_entries);
+  const auto *job = static_cast<const hk_slice_job *>(data);
+  if (!*job->notes) HK_TRY(hk_graph_slice_count_cuda(context, job));
+  return run<copy_entries>(context, job);
 }

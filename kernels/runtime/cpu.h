@@ -38,6 +38,14 @@ typedef void hk_range_fn(void *data, hk_range range);
 void hk_parallel_ranges(const hk_context *context, int64_t count, int64_t grain, hk_range_fn *fn,
                         void *data);
 
+// Turns counts[1..count] into the offsets that end them, from counts[0] = `first`. Returns the
+// last.
+static inline int64_t hk_accumulate(int64_t *counts, int64_t count, int64_t first) {
+  int64_t sum = counts[0] = first;
+  for (int64_t i = 1; i <= count; i++) counts[i] = sum += counts[i];
+  return sum;
+}
+
 // Memory for free(), aligned like scratch, and on huge pages if it is large. NULL on failure.
 void *hk_cpu_allocate(int64_t bytes);
 

@@ -10,6 +10,8 @@ namespace hk {
 
 constexpr unsigned kWholeWarp = 0xffffffffu;
 
+__device__ inline int lane() { return threadIdx.x % 32; }
+
 struct Grid {
   dim3 blocks;
   unsigned threads;

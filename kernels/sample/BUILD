@@ -16,6 +16,7 @@ isa_library(
         "ranks.c",
         "scales.c",
         "select.c",
+        "solve.c",
         "words.c",
     ],
     # None of these changes a value; they let loops with sqrt and conditions be vectorised.
@@ -37,7 +38,10 @@ cuda_library(
 cc_library(
     name = "sample",
     srcs = ["cpu.c"],
-    copts = ["-ffp-contract=off"],
+    copts = [
+        "-O3",
+        "-ffp-contract=off",
+    ],
     visibility = ["//kernels:__pkg__"],
     deps = [
         ":cuda",

@@ -73,7 +73,6 @@ struct Batch {
   __device__ int64_t first_slot(int64_t row) const { return starts[row] + 1 + rows[row].shift; }
 };
 
-__device__ inline int lane() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return blockIdx.x * kBlockWarps + threadIdx.x / 32; }
 
 // This warp's part of [0, count). Where there is too little for all, every block still gets some.

@@ -8,6 +8,7 @@
 enum {
   HK_TASK_ITEMS = 1 << 13,  // a multiple of 64, so that tasks share no mask
   HK_ROWS_AHEAD = 8,        // how far rows are prefetched
+  HK_PLACES_AHEAD = 32,     // and places, of which there are this many after the last item
 };
 
 typedef struct hk_batch {
@@ -27,6 +28,7 @@ typedef struct hk_batch {
   float *shares;     // [items] given weights
   uint32_t *places;  // [items] given rounds: each source's place in `rarities`
   float *rarities;
+  bool places_are_far;  // too many for the cache, so they are prefetched
 } hk_batch;
 
 static inline hk_range hk_task_items(const hk_batch *batch, int64_t task) {

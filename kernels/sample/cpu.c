@@ -20,13 +20,6 @@ static void find_slots(void *data, hk_range rows) {
   }
 }
 
-// Turns counts[1..count] into the offsets that end them.
-static int64_t accumulate(int64_t *counts, int64_t count) {
-  int64_t sum = counts[0] = 0;
-  for (int64_t i = 1; i <= count; i++) counts[i] = sum += counts[i];
-  return sum;
-}
-
 // A task, because only tasks are sure of IEEE rounding.
 static void load_dice(void *data, int64_t task) {
   (void)task;
@@ -47,7 +40,7 @@ static hk_status lay_out(hk_context *context, const hk_sample_job *job) {
                       .starts = (int64_t *)(*job->notes + starts)};
   hk_parallel_for(context, 1, load_dice, batch);
   hk_parallel_ranges(context, num_rows, ROW_GRAIN, find_slots, batch);
-  batch->num_items = accumulate(batch->starts, num_rows);
+  batch->num_items = hk_accumulate(batch->starts, num_rows, 0);
   batch->num_tasks = hk_ceil_div(batch->num_items, HK_TASK_ITEMS);
   return HK_OK;
 }
@@ -72,7 +65,7 @@ static hk_status select_edges(hk_context *context, hk_batch *batch) {
   batch->masks = (uint64_t *)(memory + masks);
   if (batch->num_rows > 0) HK_TRY(HK_BEST_ISA(hk_sample_select)(context, batch));
   hk_parallel_for(context, batch->num_tasks, count_task, batch);
-  accumulate(batch->offsets, batch->num_tasks);
+  hk_accumulate(batch->offsets, batch->num_tasks, 0);
   return HK_OK;
 }
 
@@ -107,7 +100,7 @@ static void flush(writer *out) {
   const hk_sample_job job = *batch->job;
   for (int i = 0; i < out->count; i++) {
     const int64_t slot = out->edges[i].slot;
-    const hk_edge edge = {hk_id(&job.targets, out->edges[i].row), slot,
+    const hk_edge edge = {hk_id(&job.labels, out->edges[i].row), slot,
                           hk_id(&job.graph.indices, slot), hk_edge_id(&job.graph.edge_ids, slot)};
     hk_write_edge(batch->faults, &job, out->written + i, edge);
   }

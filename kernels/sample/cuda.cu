@@ -123,7 +123,7 @@ __device__ void write_flight(const Batch &batch, Candidates own, int64_t at, int
     if (at + i * stride >= job.size.length) own.slots[i] = -1;
     rows[i] = own.slots[i] < 0 || !job.out_rows.data ? -1 : own.rows[i];
   }
-  const Flight<int64_t> targets = load_ids(job.targets, rows);
+  const Flight<int64_t> targets = load_ids(job.labels, rows);
   own.sources = load_ids(job.graph.indices, own.slots);
   const Flight<int64_t> edges = edges_of(batch, own.slots);
   HK_IN_FLIGHT(i) {

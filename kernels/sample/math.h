@@ -137,12 +137,20 @@ HK_SHARED uint32_t hk_word_limit(int64_t fanout, int64_t degree) {
 
 #define HK_LEAST 0x1p-60F
 #define HK_MOST 0x1p60F
-#define HK_UNIT 0x1p30F  // 1, in the fixed point of sums
+// 1, in the fixed point of a sum whose terms are near enough in size: those of the chances, and of
+// a row without weights.
+#define HK_UNIT 0x1p30F
 
-HK_SHARED float hk_limited(float x) { return x < HK_LEAST ? HK_LEAST : x > HK_MOST ? HK_MOST : x; }
+// For x that is not negative. Such floats order like their bits, and integer bounds vectorise.
+HK_SHARED float hk_limited(float x) {
+  const uint32_t least = hk_bits_of_float(HK_LEAST);
+  const uint32_t most = hk_bits_of_float(HK_MOST);
+  const uint32_t bits = hk_bits_of_float(x) > least ? hk_bits_of_float(x) : least;
+  return hk_float_of_bits(bits < most ? bits : most);
+}
 
-// For x * factor in [0, 2^31).
-HK_SHARED int32_t hk_fixed(float x, float factor) { return (int32_t)(x * factor); }
+// For x * factor in [0, 2^63).
+HK_SHARED int64_t hk_fixed(float x, float factor) { return (int64_t)(x * factor); }
 
 // A weight relative to its row's heaviest, so that the size of the weights does not matter.
 HK_SHARED float hk_share(double weight, double heaviest) {
@@ -151,8 +159,8 @@ HK_SHARED float hk_share(double weight, double heaviest) {
 
 HK_SHARED float hk_share_rarity(float share) { return 1 / share; }
 
-// `mass` is the sum of hk_fixed(share, HK_UNIT) over the row, divided by HK_UNIT: without weights,
-// the degree. A row of no mass keeps nothing.
+// A row with weights has the unit hk_row_unit. `mass` is the sum of hk_fixed(share, unit) over the
+// row, divided by the unit: without weights, the degree. A row of no mass keeps nothing.
 HK_SHARED float hk_first_scale(int64_t fanout, double mass) {
   return hk_limited((float)((double)fanout / mass));
 }
@@ -164,13 +172,12 @@ HK_SHARED double hk_slack(int64_t fanout, int64_t degree, double mass) {
 
 HK_SHARED float hk_term(float share, float rarity) { return share * share * rarity; }
 
-// Makes a row's terms integers, given the largest of them.
-HK_SHARED float hk_term_factor(float largest_term) { return HK_UNIT / largest_term; }
-
 // Over the free edges, whose rarity is above the present scale, `terms` sums
-// hk_fixed(term, factor) and `squares` sums hk_fixed(share * share, HK_UNIT).
-HK_SHARED float hk_next_scale(int64_t terms, int64_t squares, float factor, double slack) {
-  return (float)((double)terms / (factor * ((double)squares / HK_UNIT + slack)));
+// hk_fixed(term, factor), where the factor is the unit over the row's largest term, and `squares`
+// sums hk_fixed(share * share, unit).
+HK_SHARED float hk_next_scale(int64_t terms, int64_t squares, float factor, float unit,
+                              double slack) {
+  return (float)((double)terms * unit / (factor * ((double)squares + slack * unit)));
 }
 
 // Positive, so that bids order like their bits and 0 can mean none.
@@ -182,7 +189,7 @@ HK_SHARED float hk_next_rarity(float rarity, float best_bid) {
   return hk_limited(rarity / best_bid);
 }
 
-HK_SHARED int32_t hk_chance(float rarity) { return hk_fixed(rarity > 1 ? 1 / rarity : 1, HK_UNIT); }
+HK_SHARED int32_t hk_chance(float rarity) { return (int32_t)(HK_UNIT / (rarity > 1 ? rarity : 1)); }
 
 // `previous` is INT64_MAX in the first round.
 HK_SHARED bool hk_converged(int64_t chances, int64_t previous) {
@@ -245,8 +252,9 @@ HK_SHARED uint64_t hk_even_score(uint32_t word) { return hk_bits_of_double(hk_un
 
 // The search for a row's cut, which stores nothing and so serves any fanout and degree. It starts
 // from the least and the largest score that can be kept, and their number. While it is open, one
-// pass over the row counts the scores up to hk_probe, for hk_narrow. The cut is then `high`, and if
-// `within` still exceeds the fanout, only the first fanout - `below` scores equal to it are kept.
+// pass over the row counts the scores up to hk_next_probe, for hk_narrow. The cut is then `high`,
+// and if `within` still exceeds the fanout, only the first fanout - `below` scores equal to it are
+// kept.
 typedef struct hk_bracket {
   uint64_t low, high;     // scores of the row
   int64_t below, within;  // how many are under `low`, and how many are not above `high`
@@ -259,7 +267,7 @@ HK_SHARED bool hk_is_open(const hk_bracket *bracket, int64_t fanout) {
 
 // In [low, high). Scores are spread evenly enough for about three interpolations to do; halving
 // the range of their bits now and then bounds the worst case.
-HK_SHARED uint64_t hk_probe(const hk_bracket *bracket, int64_t fanout) {
+HK_SHARED uint64_t hk_next_probe(const hk_bracket *bracket, int64_t fanout) {
   const double low = hk_double_of_bits(bracket->low);
   const float part =
       ((float)(fanout - bracket->below) - 0.5F) / (float)(bracket->within - bracket->below - 1);
@@ -297,15 +305,16 @@ HK_SHARED int hk_pick(const hk_dice *dice, uint64_t row, int64_t degree, int fan
     if (n % 2 == 0) block = hk_draw(dice->stream, row, n / 2);
     const int64_t last = degree - fanout + n;
     const int64_t pick = (int64_t)hk_choose(hk_long_word(block, n), last + 1);
-    int place = 0;
     bool taken = false;
+    for (int i = 0; i < n; i++) taken |= picks[i] == pick;
+    // An insertion with no branch to mispredict.
+    int64_t carried = taken ? last : pick;
     for (int i = 0; i < n; i++) {
-      place += picks[i] < pick;
-      taken |= picks[i] == pick;
+      const int64_t held = picks[i];
+      picks[i] = hk_min(held, carried);
+      carried = hk_max(held, carried);
     }
-    if (taken) place = n;
-    for (int i = n; i > place; i--) picks[i] = picks[i - 1];
-    picks[place] = taken ? last : pick;
+    picks[n] = carried;
   }
   return fanout;
 }

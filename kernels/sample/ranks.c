@@ -72,7 +72,7 @@ static hk_bracket find_cut(row_scores *scores, int64_t fanout) {
   const tally all = count_up_to(scores, HK_NO_SCORE - 1);
   hk_bracket bracket = {.low = all.least, .high = all.under, .within = all.count};
   while (hk_is_open(&bracket, fanout)) {
-    const tally sums = count_up_to(scores, (int64_t)hk_probe(&bracket, fanout));
+    const tally sums = count_up_to(scores, (int64_t)hk_next_probe(&bracket, fanout));
     hk_narrow(&bracket, fanout, sums.count, sums.count >= fanout ? sums.under : sums.over);
   }
   return bracket;

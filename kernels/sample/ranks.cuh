@@ -53,7 +53,7 @@ __device__ void find_cut(const Batch &batch, Team &team, const TeamRow &row, con
       hk_narrow(&bracket, wanted, total, total >= wanted ? under : over);
     }
     if (hk_is_open(&bracket, wanted)) {
-      probe = hk_probe(&bracket, wanted);
+      probe = hk_next_probe(&bracket, wanted);
     } else if (bracket.within > wanted) {
       cut = bracket.high;
       wanted -= bracket.below;

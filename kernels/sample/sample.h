@@ -30,6 +30,7 @@ typedef struct hk_blend {
 typedef struct hk_sample_job {
   hk_csr graph;  // the number of columns is graph.indices.bound
   hk_ids targets;
+  hk_ids labels;    // what out_rows calls the targets: themselves, unless they were renumbered
   hk_ids node_ids;  // may be absent; else it covers the columns
   hk_weights w;
   hk_keep keep;

@@ -5,14 +5,13 @@
 #include "kernels/sample/select.h"
 
 enum {
-  HELD = 4096,  // a longer row's rarities are gathered again in each pass
   // Beyond this, sources get their places from a hash table, and no work depends on the columns.
-  MOST_COLUMNS_PER_ITEM = 4,
+  MOST_COLUMNS_PER_ITEM = 6,
   // Threads that bid in one table steal its lines from each other. Each has a table of its own if
   // there are this many items for each entry of them all.
   ITEMS_PER_OWN_BID = 2,
   PLACE_GRAIN = 1 << 13,
-  PLACES_AHEAD = 32,
+  MOST_NEAR_PLACES = 1 << 15,
 };
 
 typedef struct solver {
@@ -28,117 +27,17 @@ typedef struct solver {
   int64_t chances;
 } solver;
 
-// ---- One row
+// ---- Places and bids
 
-typedef struct row_edges {
-  const hk_batch *batch;
-  int64_t first_item, degree;
-  bool by_vertex;  // else the rarities are the edges' own
-  int64_t first;   // of those held; -1 for none
-  float rarities[HELD], terms[HELD];
-  int32_t squares[HELD];
-} row_edges;
-
-static void open_row(row_edges *edges, int64_t row) {
-  edges->first_item = edges->batch->starts[row] + 1;
-  edges->degree = hk_degree(edges->batch, row);
-  edges->first = -1;
-}
-
-// Holds the edges from the row's `first` on, and returns their number.
-static int hold(row_edges *restrict edges, int64_t first) {
-  const int count = (int)hk_min(edges->degree - first, HELD);
-  if (first == edges->first) return count;
-  edges->first = first;
-  const hk_batch *batch = edges->batch;
-  const float *shares = batch->shares ? batch->shares + edges->first_item + first : NULL;
-  if (edges->by_vertex) {
-    const uint32_t *places = batch->places + edges->first_item + first;
-    const float *rarities = batch->rarities;
-    for (int i = 0; i < count; i++) edges->rarities[i] = rarities[places[i]];
-  } else if (shares) {
-    for (int i = 0; i < count; i++) {
-      edges->rarities[i] = shares[i] > 0 ? hk_share_rarity(shares[i]) : 0;
-    }
-  }
-  for (int i = 0; i < count; i++) {
-    const float share = shares ? shares[i] : 1;
-    edges->terms[i] = hk_term(share, edges->rarities[i]);
-    edges->squares[i] = hk_fixed(share * share, HK_UNIT);
-  }
-  return count;
-}
-
-// Of the rarities or the terms. They order like their bits, which vectorises.
-static float largest_of(row_edges *edges, const float *values) {
-  int32_t largest = 0;
-  for (int64_t first = 0; first < edges->degree; first += HELD) {
-    const int count = hold(edges, first);
-    for (int i = 0; i < count; i++) {
-      const int32_t bits = (int32_t)hk_bits_of_float(values[i]);
-      largest = bits > largest ? bits : largest;
-    }
-  }
-  return hk_float_of_bits((uint32_t)largest);
-}
-
-static float solve(row_edges *edges, double slack, float previous) {
-  if (edges->batch->job->fanout >= edges->degree) {
-    return fmaxf(previous, largest_of(edges, edges->rarities));
-  }
-  const float largest = largest_of(edges, edges->terms);
-  const float factor = hk_term_factor(largest);
-  float scale = 0;
-  for (int pass = 0; pass < HK_MOST_PASSES && largest > 0; pass++) {
-    int64_t terms = 0;
-    int64_t squares = 0;
-    for (int64_t first = 0; first < edges->degree; first += HELD) {
-      const int count = hold(edges, first);
-      for (int i = 0; i < count; i++) {
-        const uint32_t is_free = -(uint32_t)(edges->rarities[i] > scale);
-        terms += (uint32_t)hk_fixed(edges->terms[i], factor) & is_free;
-        squares += (uint32_t)edges->squares[i] & is_free;
-      }
-    }
-    const float next = hk_next_scale(terms, squares, factor, slack);
-    if (!(next > scale)) break;
-    scale = next;
-  }
-  return scale;
-}
-
-// Fills the row's shares, and returns its mass.
-static double weigh(const hk_batch *batch, int64_t row) {
-  const hk_range slots = batch->slots[row];
-  double weights[HELD];
-  double heaviest = 0;
-  for (int64_t j = 0; j < slots.end - slots.begin; j++) {
-    const double weight = hk_slot_weight(batch->faults, batch->job, slots.begin + j);
-    heaviest = weight > heaviest ? weight : heaviest;
-    if (j < HELD) weights[j] = weight;
-  }
-  batch->heaviest[row] = heaviest;
-  float *shares = batch->shares + batch->starts[row];
-  *shares++ = 0;
-  int64_t mass = 0;
-  for (int64_t first = slots.begin; first < slots.end; first += HELD, shares += HELD) {
-    const int count = (int)hk_min(slots.end - first, HELD);
-    for (int i = 0; first > slots.begin && i < count; i++) {
-      weights[i] = hk_slot_weight(batch->faults, batch->job, first + i);
-    }
-    for (int i = 0; i < count; i++) {
-      shares[i] = hk_share(weights[i], heaviest);
-      mass += hk_fixed(shares[i], HK_UNIT);
-    }
-    if (count < HELD) break;
-  }
-  return (double)mass / HK_UNIT;
+// The table's address seeds the hash, so that no fixed set of ids collides.
+static uint64_t home_place(const solver *state, int64_t source) {
+  return hk_hash((uintptr_t)state->owners, (uint64_t)source) & ((uint64_t)state->num_places - 1);
 }
 
 // The table is never full, since it has more places than there are items.
 static uint32_t hashed_place(const solver *state, int64_t source) {
   const uint64_t owner = (uint64_t)source + 1;
-  for (uint64_t place = hk_hash(0, owner);; place++) {
+  for (uint64_t place = home_place(state, source);; place++) {
     place &= (uint64_t)state->num_places - 1;
     uint64_t seen = __atomic_load_n(&state->owners[place], __ATOMIC_RELAXED);
     if (seen == 0 && __atomic_compare_exchange_n(&state->owners[place], &seen, owner, false,
@@ -152,40 +51,61 @@ static uint32_t hashed_place(const solver *state, int64_t source) {
 static void find_places(const solver *state, int64_t row) {
   const hk_batch *batch = state->batch;
   const hk_ids indices = batch->job->graph.indices;
-  const uint32_t nowhere = (uint32_t)state->num_places;
-  int64_t item = batch->starts[row];
-  batch->places[item++] = nowhere;
-  for (int64_t slot = batch->slots[row].begin; slot < batch->slots[row].end; slot++, item++) {
-    const int64_t source = hk_id(&indices, slot);
-    const bool counts =
-        hk_in_range(source, indices.bound) && (!batch->shares || batch->shares[item] > 0);
-    batch->places[item] = !counts         ? nowhere
-                          : state->owners ? hashed_place(state, source)
-                                          : (uint32_t)source;
+  const int64_t nowhere = state->num_places;
+  const int64_t first_slot = batch->slots[row].begin;
+  const int64_t degree = hk_degree(batch, row);
+  const float *shares = batch->shares ? batch->shares + batch->starts[row] + 1 : NULL;
+  const bool hashed = state->owners;
+  uint32_t *restrict places = batch->places + batch->starts[row];
+  *places++ = (uint32_t)nowhere;
+  for (int64_t j = 0; j < degree; j++) {
+    const int64_t source = hk_id(&indices, first_slot + j);
+    places[j] = (uint32_t)(hk_in_range(source, indices.bound) ? hashed ? 0 : source : nowhere);
+    if (hashed) __builtin_prefetch(&state->owners[home_place(state, source)]);
+  }
+  for (int64_t j = 0; shares && j < degree; j++)
+    places[j] = shares[j] > 0 ? places[j] : (uint32_t)nowhere;
+  for (int64_t j = 0; hashed && j < degree; j++) {
+    if (places[j] != nowhere) places[j] = hashed_place(state, hk_id(&indices, first_slot + j));
+  }
+}
+
+HK_ALWAYS_INLINE void raise_bid(float *best, float offer, bool is_shared) {
+  if (!is_shared) {
+    *best = offer > *best ? offer : *best;
+    return;
+  }
+  float seen;
+  __atomic_load(best, &seen, __ATOMIC_RELAXED);
+  while (offer > seen && !__atomic_compare_exchange(best, &seen, &offer, true, __ATOMIC_RELAXED,
+                                                    __ATOMIC_RELAXED)) {
+  }
+}
+
+HK_ALWAYS_INLINE void bid_in(float *bids, bool is_shared, const hk_batch *batch, int64_t row,
+                             int round) {
+  const uint32_t *places = batch->places;
+  const hk_range items = {batch->starts[row] + 1, batch->starts[row + 1]};
+  const float scale = batch->scales[row];
+  if (round == 0 && batch->shares) {
+    for (int64_t item = items.begin; item < items.end; item++) {
+      raise_bid(&bids[places[item]], hk_bid(round, scale, batch->shares[item]), is_shared);
+    }
+    return;
+  }
+  const float offer = hk_bid(round, scale, 1);
+  const bool prefetches = batch->places_are_far;
+  for (int64_t item = items.begin; item < items.end; item++) {
+    if (prefetches) __builtin_prefetch(&bids[places[item + HK_PLACES_AHEAD]]);
+    raise_bid(&bids[places[item]], offer, is_shared);
   }
 }
 
 static void bid(const solver *state, int64_t task, int64_t row, int round) {
-  const hk_batch *batch = state->batch;
-  const uint32_t *places = batch->places;
-  const float *shares = round == 0 ? batch->shares : NULL;
-  const float scale = batch->scales[row];
-  const float even_bid = hk_bid(round, scale, 1);
-  const int64_t end = batch->starts[row + 1];
-  float *bids = state->bids + (state->shares_table ? 0 : task * (state->num_places + 1));
-  for (int64_t item = batch->starts[row] + 1; item < end; item++) {
-    float offer = shares ? hk_bid(round, scale, shares[item]) : even_bid;
-    float *best = &bids[places[item]];
-    if (!state->shares_table) {
-      *best = offer > *best ? offer : *best;
-      continue;
-    }
-    __builtin_prefetch(&bids[places[hk_min(item + PLACES_AHEAD, batch->num_items - 1)]]);
-    float seen;
-    __atomic_load(best, &seen, __ATOMIC_RELAXED);
-    while (offer > seen && !__atomic_compare_exchange(best, &seen, &offer, true, __ATOMIC_RELAXED,
-                                                      __ATOMIC_RELAXED)) {
-    }
+  if (state->shares_table) {
+    bid_in(state->bids, true, state->batch, row, round);
+  } else {
+    bid_in(state->bids + task * (state->num_places + 1), false, state->batch, row, round);
   }
 }
 
@@ -200,16 +120,13 @@ static void start_rows(void *data, int64_t task) {
   const hk_batch *batch = state->batch;
   const int64_t fanout = batch->job->fanout;
   const hk_range rows = rows_of_task(state, task);
-  row_edges edges;
-  edges.batch = batch;
-  edges.by_vertex = false;
   for (int64_t row = rows.begin; row < rows.end; row++) {
     hk_prefetch_row(batch, row);
-    open_row(&edges, row);
-    const double mass = batch->shares ? weigh(batch, row) : (double)edges.degree;
-    state->slacks[row] = hk_slack(fanout, edges.degree, mass);
-    const float first = mass > 0 ? hk_first_scale(fanout, mass) : 0;
-    batch->scales[row] = batch->shares ? solve(&edges, state->slacks[row], first) : first;
+    const int64_t degree = hk_degree(batch, row);
+    const double mass = batch->shares ? hk_weigh_row(batch, row) : (double)degree;
+    state->slacks[row] = hk_slack(fanout, degree, mass);
+    batch->scales[row] = hk_first_scale(fanout, mass);
+    if (batch->shares) hk_solve_row(batch, row, state->slacks[row], false);
     if (batch->places) find_places(state, row);
   }
 }
@@ -223,12 +140,8 @@ static void solve_rows(void *data, int64_t task) {
   const solver *state = data;
   const hk_batch *batch = state->batch;
   const hk_range rows = rows_of_task(state, task);
-  row_edges edges;
-  edges.batch = batch;
-  edges.by_vertex = true;
   for (int64_t row = rows.begin; row < rows.end; row++) {
-    open_row(&edges, row);
-    batch->scales[row] = solve(&edges, state->slacks[row], batch->scales[row]);
+    hk_solve_row(batch, row, state->slacks[row], true);
     if (state->bids_again) bid(state, task, row, state->round + 1);
   }
 }
@@ -258,9 +171,9 @@ static void update_places(void *data, hk_range places) {
   float *restrict rarities = state->batch->rarities + places.begin;
   int64_t chances = 0;
   for (int i = 0; i < count; i++) {
-    const float next = hk_next_rarity(rarities[i], best[i]);
-    chances += hk_chance(next) & -(int32_t)(best[i] > 0);
-    rarities[i] = next;  // never read where there was no bid
+    const float rarity = hk_next_rarity(rarities[i], best[i]);  // never read if there was no bid
+    chances += (uint32_t)hk_chance(rarity) & -(uint32_t)(best[i] > 0);
+    rarities[i] = rarity;
     best[i] = 0;
   }
   __atomic_fetch_add(&state->chances, chances, __ATOMIC_RELAXED);
@@ -286,7 +199,7 @@ static hk_status prepare_rounds(hk_context *context, solver *state) {
   const int64_t num_cols = batch->job->graph.indices.bound;
   const bool hashed = num_cols > MOST_COLUMNS_PER_ITEM * batch->num_items;
   state->num_places = hashed ? hk_power_of_two_from(batch->num_items * 3 / 2 + 1) : num_cols;
-  if (state->num_places >= UINT32_MAX) return HK_ERR_UNSUPPORTED;
+  batch->places_are_far = state->num_places > MOST_NEAR_PLACES;
   const int64_t size = state->num_places + 1;
   const int64_t threads = hk_min(hk_num_threads(context), batch->num_tasks);
   state->shares_table = threads > 1 && threads * size * ITEMS_PER_OWN_BID > batch->num_items;
@@ -294,13 +207,15 @@ static hk_status prepare_rounds(hk_context *context, solver *state) {
   if (!state->shares_table) state->num_row_tasks = threads;
 
   int64_t bytes = 0;
-  const int64_t places = hk_reserve(&bytes, batch->num_items * sizeof(uint32_t));
+  const int64_t places =
+      hk_reserve(&bytes, (batch->num_items + HK_PLACES_AHEAD) * sizeof(uint32_t));
   const int64_t rarities = hk_reserve(&bytes, size * sizeof(float));
   const int64_t bids = hk_reserve(&bytes, state->num_tables * size * sizeof(float));
   const int64_t owners = hk_reserve(&bytes, hashed ? size * sizeof(uint64_t) : 0);
   char *memory = NULL;
   HK_TRY(hk_scratch(context, bytes, &memory));
   batch->places = (uint32_t *)(memory + places);
+  memset(batch->places + batch->num_items, 0, HK_PLACES_AHEAD * sizeof(uint32_t));
   batch->rarities = (float *)(memory + rarities);
   state->bids = (float *)(memory + bids);
   state->owners = hashed ? (uint64_t *)(memory + owners) : NULL;

@@ -14,12 +14,15 @@ constexpr int kMostColumnsPerItem = 6;
 // What the solver keeps of a candidate. One that does not count has a rarity of 0.
 struct EvenEdge : Vertex {  // its vertex, some time ago; bids only rise
   __device__ float share() const { return 1; }
+  // hk_fixed, which is quicker in 32 bits.
+  __device__ static uint32_t fixed(float x, float factor) { return x * factor; }
 };
 
 struct alignas(8) WeightedEdge {
   float rarity, own_share;
   static constexpr uint32_t bid = 0;
   __device__ float share() const { return own_share; }
+  __device__ static int64_t fixed(float x, float factor) { return hk_fixed(x, factor); }
 };
 
 __device__ inline float scale_of(uint64_t bar) { return __uint_as_float(bar); }
@@ -47,7 +50,7 @@ __device__ inline Flight<float> final_rarities(const Batch &batch, const Candida
 }
 
 template <typename Team, typename Edges>
-__device__ float solve(Team &team, const Edges &edges, bool is_covered, double slack,
+__device__ float solve(Team &team, const Edges &edges, bool is_covered, float unit, double slack,
                        float previous) {
   float largest = 0;
   edges.each([&](int64_t, auto edge) {
@@ -55,17 +58,17 @@ __device__ float solve(Team &team, const Edges &edges, bool is_covered, double s
   });
   largest = __uint_as_float(team.reduce(Max(), __float_as_uint(largest)));
   if (is_covered) return fmaxf(previous, largest);
-  const float factor = hk_term_factor(largest);
+  const float factor = unit / largest;
   float scale = 0;
   for (int pass = 0; pass < HK_MOST_PASSES && largest > 0; pass++) {
     uint64_t terms = 0, squares = 0;
     edges.each([&](int64_t, auto edge) {
       if (!(edge.rarity > scale)) return;
-      terms += static_cast<uint32_t>(hk_fixed(hk_term(edge.share(), edge.rarity), factor));
-      squares += static_cast<uint32_t>(hk_fixed(edge.share() * edge.share(), HK_UNIT));
+      terms += edge.fixed(hk_term(edge.share(), edge.rarity), factor);
+      squares += edge.fixed(edge.share() * edge.share(), unit);
     });
     terms = team.reduce(Sum(), terms);
-    const float next = hk_next_scale(terms, team.reduce(Sum(), squares), factor, slack);
+    const float next = hk_next_scale(terms, team.reduce(Sum(), squares), factor, unit, slack);
     if (!(next > scale)) break;
     scale = next;
   }
@@ -117,15 +120,16 @@ __device__ auto weighted_edges(const Batch &batch, const Team &team, const TeamR
 
 // Finds a row's heaviest weight and its mass.
 template <typename Team>
-__device__ double weigh(const Batch &batch, Team &team, const TeamRow &row, double *heaviest) {
+__device__ double weigh(const Batch &batch, Team &team, const TeamRow &row, float unit,
+                        double *heaviest) {
   const RowValues weights(batch, team, row,
                           [&](const Candidates &own) { return load_weights(batch, own.slots); });
   double most = 0;
   weights.each([&](int64_t, double weight) { most = weight > most ? weight : most; });
   most = *heaviest = hk_double_of_bits(team.reduce(Max(), hk_bits_of_double(most)));
   uint64_t mass = 0;
-  weights.each([&](int64_t, double weight) { mass += hk_fixed(hk_share(weight, most), HK_UNIT); });
-  return static_cast<double>(team.reduce(Sum(), mass)) / HK_UNIT;
+  weights.each([&](int64_t, double weight) { mass += hk_fixed(hk_share(weight, most), unit); });
+  return static_cast<double>(team.reduce(Sum(), mass)) / unit;
 }
 
 // Takes a row through the step before round 0 if `round` is -1, and else through that round's.
@@ -133,12 +137,14 @@ template <bool kWeighted, typename Team>
 __device__ void advance_row(const Batch &batch, Team &team, const TeamRow &row, int round,
                             bool bids) {
   const int64_t fanout = batch.job.fanout, i = row.index;
-  double heaviest = 1, mass = row.length, slack;
+  const float unit = kWeighted ? hk_row_unit(row.length) : HK_UNIT;
+  double heaviest = 1, mass = row.length;
   if constexpr (kWeighted) {
-    if (round < 0) mass = weigh(batch, team, row, &heaviest);
+    if (round < 0) mass = weigh(batch, team, row, unit, &heaviest);
     if (round >= 0) heaviest = batch.heaviest[i];
   }
-  slack = kWeighted && round >= 0 ? batch.slacks[i] : hk_slack(fanout, row.length, mass);
+  const double slack =
+      kWeighted && round >= 0 ? batch.slacks[i] : hk_slack(fanout, row.length, mass);
   // Every member has read this by the time that one writes it, past a reduction.
   float scale = round < 0 ? hk_first_scale(fanout, mass) : scale_of(batch.rows[i].bar);
   const auto edges = [&] {
@@ -148,7 +154,7 @@ __device__ void advance_row(const Batch &batch, Team &team, const TeamRow &row, 
       return even_edges(batch, team, row);
     }
   }();
-  if (kWeighted || round >= 0) scale = solve(team, edges, fanout >= row.length, slack, scale);
+  if (kWeighted || round >= 0) scale = solve(team, edges, fanout >= row.length, unit, slack, scale);
   if (bids) place_bids(batch, edges, round + 1, scale);
   if (team.rank() > 0) return;
   batch.rows[i].bar = __float_as_uint(scale);

@@ -79,7 +79,15 @@ hk_status HK_FOR_ISA(hk_sample_select)(hk_context *context, hk_batch *batch) {
     hk_select_by_rank(context, batch);
     return HK_OK;
   }
-  if (batch->job->keep == HK_BY_SCALE) HK_TRY(hk_find_scales(context, batch));
+  const hk_sample_job *job = batch->job;
+  // Places have 32 bits.
+  if (job->num_rounds > 0 && job->graph.indices.bound >= UINT32_MAX &&
+      batch->num_items >= 1 << 30) {
+    hk_report(batch->faults, HK_RULE_ROUNDS_SIZE, job->targets.parameter, 0);
+    memset(batch->masks, 0, hk_ceil_div(batch->num_items, 64) * sizeof *batch->masks);
+    return HK_OK;
+  }
+  if (job->keep == HK_BY_SCALE) HK_TRY(hk_find_scales(context, batch));
   hk_parallel_for(context, batch->num_tasks, test_task, batch);
   return HK_OK;
 }

@@ -10,6 +10,8 @@
 #define hk_load_vertices HK_FOR_ISA(hk_load_vertices)
 #define hk_vertex_words HK_FOR_ISA(hk_vertex_words)
 #define hk_slot_words HK_FOR_ISA(hk_slot_words)
+#define hk_weigh_row HK_FOR_ISA(hk_weigh_row)
+#define hk_solve_row HK_FOR_ISA(hk_solve_row)
 #define hk_find_scales HK_FOR_ISA(hk_find_scales)
 #define hk_select_by_rank HK_FOR_ISA(hk_select_by_rank)
 
@@ -24,6 +26,11 @@ void hk_load_vertices(const hk_batch *batch, int64_t first_slot, int count, int6
 void hk_vertex_words(const hk_batch *batch, int64_t *vertices, int count, uint32_t *words);
 // For `count` slots of a graph's row, from its `first`-th on, which is a multiple of HK_CHUNK.
 void hk_slot_words(const hk_batch *batch, int64_t row, int64_t first, int count, uint32_t *words);
+
+// solve.c: fills the row's shares and its heaviest weight, and returns its mass.
+double hk_weigh_row(const hk_batch *batch, int64_t row);
+// Updates the row's scale, for its vertices' rarities or else for its edges' own.
+void hk_solve_row(const hk_batch *batch, int64_t row, double slack, bool by_vertex);
 
 // scales.c: fills the batch's fields for HK_BY_SCALE. It leaves the checking of sources to
 // the test that follows.

@@ -6,7 +6,7 @@ enum { ITEMS_PER_TABLE_ENTRY = 4, MOST_TABLE_ENTRIES = 1 << 18, TABLE_GRAIN = 16
 
 // Philox keeps each word in the low half of a 64-bit lane, where the multiplier wants it. The high
 // halves hold junk. Several vectors go together, to hide the multiplier's latency.
-typedef uint64_t lanes __attribute__((vector_size(HK_VECTOR_BYTES)));
+typedef hk_vu64 lanes;
 typedef uint32_t narrow_lanes __attribute__((vector_size(HK_VECTOR_BYTES / 2)));
 enum {
   LANES = HK_VECTOR_BYTES / 8,

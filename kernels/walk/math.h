@@ -70,8 +70,7 @@ typedef struct hk_ticket_rate {
 
 // The row must not be empty.
 HK_SHARED hk_ticket_rate hk_row_rate(hk_range slots, double heaviest) {
-  const int log_degree = (int)(hk_bits_of_double((double)(slots.end - slots.begin)) >> 52) - 1023;
-  const hk_ticket_rate rate = {heaviest, (double)(INT64_C(1) << (61 - log_degree))};
+  const hk_ticket_rate rate = {heaviest, hk_row_unit(slots.end - slots.begin)};
   return rate;
 }
 
@@ -85,13 +84,65 @@ HK_SHARED int64_t hk_tickets(const hk_faults *faults, const hk_leg *leg, hk_tick
   return weight > 0 ? (int64_t)(weight / rate.heaviest * rate.tickets) + 1 : 0;
 }
 
+HK_SHARED int64_t hk_steps_per_leg(const hk_walks *walks) {
+  return hk_num_walks(walks) * walks->num_steps / walks->num_legs;
+}
+
 // A step reads its row's weights three times. A batch with enough steps for that to cost more than
 // two passes over the graph stores every row's running sums instead, and searches them. They are
 // dropped if any offset or weight is bad, so that the walks meet the same faults either way.
 HK_SHARED bool hk_wants_sums(const hk_walks *walks, int leg) {
   const hk_csr *graph = &walks->legs[leg].graph;
-  const int64_t num_steps = hk_num_walks(walks) * walks->num_steps / walks->num_legs;
-  return walks->legs[leg].w.given && graph->num_slots > 0 && num_steps > graph->num_rows / 4;
+  return walks->legs[leg].w.given && graph->num_slots > 0 &&
+         hk_steps_per_leg(walks) > graph->num_rows / 4;
+}
+
+// Without those sums, walks would read a hub again at each of their many visits. So the first to
+// read a long row leaves a memo of the running sums that end its pieces, and later ones read one
+// piece. Nobody waits for a memo, and a row that finds no place goes without.
+enum {
+  HK_LEAST_MEMO_ROW = 512,
+  HK_LEAST_PIECE = 64,
+  HK_MOST_PIECES = 254,
+  HK_MOST_MEMOS = 4096,
+  HK_MEMO_PROBES = 8
+};
+
+typedef struct hk_memo {
+  hk_ticket_rate rate;
+  int64_t sums[HK_MOST_PIECES];
+} hk_memo;
+
+// An entry of memo_rows is 0, or this while a row's memo is being written, or its negation after.
+HK_SHARED int64_t hk_memo_claim(int64_t row) { return row + 1; }
+
+HK_SHARED int64_t hk_memo_place(const hk_leg *leg, int64_t row, int probe) {
+  return (int64_t)hk_choose(hk_hash(probe, hk_hash(0, (uint64_t)row)), (uint64_t)leg->num_memos);
+}
+
+// Sets num_memos, and returns the size of both arrays: at most 8 bytes for each row.
+static inline int64_t hk_plan_memos(const hk_walks *walks, hk_leg *leg) {
+  const int64_t each = sizeof(int64_t) + sizeof(hk_memo);
+  const int64_t most =
+      hk_min(hk_min(2 * hk_steps_per_leg(walks), HK_MOST_MEMOS), leg->graph.num_rows * 8 / each);
+  leg->num_memos = leg->w.given && leg->graph.num_slots >= HK_LEAST_MEMO_ROW ? most : 0;
+  return leg->num_memos * each;
+}
+
+// The caller zeroes memo_rows.
+static inline void hk_place_memos(hk_leg *leg, char *memory) {
+  leg->memo_rows = (int64_t *)memory;
+  leg->memos = (hk_memo *)(leg->memo_rows + leg->num_memos);
+}
+
+HK_SHARED int64_t hk_num_pieces(hk_range slots) {
+  return hk_clamp((slots.end - slots.begin) / HK_LEAST_PIECE, 1, HK_MOST_PIECES);
+}
+
+HK_SHARED hk_range hk_piece(hk_range slots, int64_t piece) {
+  const hk_range part = hk_split(slots.end - slots.begin, hk_num_pieces(slots), piece);
+  const hk_range range = {slots.begin + part.begin, slots.begin + part.end};
+  return range;
 }
 
 // The ticket that `word` draws from a row's running sums, or -1 if they hold none.
@@ -111,6 +162,19 @@ HK_SHARED hk_range hk_halve(const int64_t *sums, hk_range slots, int64_t ticket)
   const hk_range half = {slots.begin + ((probe + 1 - slots.begin) & later),
                          probe + 1 + ((slots.end - probe - 1) & later)};
   return half;
+}
+
+// Draws a ticket by a row's memo, and returns the piece that holds it, or no slots at a dead end.
+// The ticket counts from that piece's start.
+HK_SHARED hk_range hk_draw_piece(const hk_memo *memo, hk_range slots, uint64_t word,
+                                 int64_t *ticket) {
+  hk_range pieces = {0, hk_num_pieces(slots)};
+  const hk_range none = {0, 0};
+  *ticket = hk_draw_ticket(memo->sums, pieces, word);
+  if (*ticket < 0) return none;
+  while (pieces.end - pieces.begin > 1) pieces = hk_halve(memo->sums, pieces, *ticket);
+  if (pieces.begin > 0) *ticket -= memo->sums[pieces.begin - 1];
+  return hk_piece(slots, pieces.begin);
 }
 
 #endif

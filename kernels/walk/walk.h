@@ -14,7 +14,10 @@
 typedef struct hk_leg {
   hk_csr graph;
   hk_weights w;
-  int64_t *sums;  // NULL in a job; see hk_wants_sums
+  // NULL in a job; see hk_wants_sums and hk_memo.
+  int64_t *sums;
+  int64_t num_memos, *memo_rows;
+  struct hk_memo *memos;
 } hk_leg;
 
 // Walk n sets out from starts[n / walks_per_start]. A traversal is one step on each leg.

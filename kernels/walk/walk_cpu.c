@@ -33,27 +33,60 @@ HK_ALWAYS_INLINE hk_ticket_rate row_rate(const hk_faults *faults, hk_leg leg, hk
   return hk_row_rate(slots, heaviest);
 }
 
-HK_ALWAYS_INLINE int64_t scan_row(const hk_faults *faults, hk_leg leg, hk_range slots,
-                                  uint64_t word) {
-  if (slots.begin == slots.end) return -1;
-  const hk_ticket_rate rate = row_rate(faults, leg, slots);
-  uint64_t sum = 0;
+HK_ALWAYS_INLINE int64_t count_tickets(const hk_faults *faults, hk_leg leg, hk_ticket_rate rate,
+                                       hk_range slots) {
+  int64_t sum = 0;
   for (int64_t slot = slots.begin; slot < slots.end; slot++) {
     sum += hk_tickets(faults, &leg, rate, slot);
   }
-  const uint64_t ticket = hk_choose(word, sum);
-  sum = 0;
+  return sum;
+}
+
+// The row's finished memo, written now if it has none and there is a place; or NULL.
+HK_ALWAYS_INLINE const hk_memo *find_memo(const hk_faults *faults, hk_leg leg, int64_t row,
+                                          hk_range slots) {
+  if (!leg.memos || slots.end - slots.begin < HK_LEAST_MEMO_ROW) return NULL;
+  const int64_t claim = hk_memo_claim(row);
+  for (int probe = 0; probe < HK_MEMO_PROBES; probe++) {
+    const int64_t place = hk_memo_place(&leg, row, probe);
+    int64_t *entry = &leg.memo_rows[place];
+    hk_memo *memo = &leg.memos[place];
+    int64_t seen = __atomic_load_n(entry, __ATOMIC_ACQUIRE);
+    if (seen == 0 && __atomic_compare_exchange_n(entry, &seen, claim, false, __ATOMIC_ACQUIRE,
+                                                 __ATOMIC_ACQUIRE)) {
+      memo->rate = row_rate(faults, leg, slots);
+      for (int64_t piece = 0, sum = 0; piece < hk_num_pieces(slots); piece++) {
+        memo->sums[piece] = sum += count_tickets(faults, leg, memo->rate, hk_piece(slots, piece));
+      }
+      __atomic_store_n(entry, seen = -claim, __ATOMIC_RELEASE);
+    }
+    if (seen == claim || seen == -claim) return seen < 0 ? memo : NULL;
+  }
+  return NULL;
+}
+
+HK_ALWAYS_INLINE int64_t scan_row(const hk_faults *faults, hk_leg leg, int64_t row, hk_range slots,
+                                  uint64_t word) {
+  if (slots.begin == slots.end) return -1;
+  const hk_memo *memo = find_memo(faults, leg, row, slots);
+  const hk_ticket_rate rate = memo ? memo->rate : row_rate(faults, leg, slots);
+  int64_t ticket = 0;
+  if (memo) {
+    slots = hk_draw_piece(memo, slots, word, &ticket);
+  } else {
+    ticket = (int64_t)hk_choose(word, count_tickets(faults, leg, rate, slots));
+  }
   for (int64_t slot = slots.begin; slot < slots.end; slot++) {
-    sum += hk_tickets(faults, &leg, rate, slot);
-    if (sum > ticket) return slot;
+    ticket -= hk_tickets(faults, &leg, rate, slot);
+    if (ticket < 0) return slot;
   }
   return -1;
 }
 
-static int64_t scan_weights(const hk_faults *faults, const hk_leg *leg, hk_range slots,
+static int64_t scan_weights(const hk_faults *faults, const hk_leg *leg, int64_t row, hk_range slots,
                             uint64_t word) {
-  return is_plain(leg) ? scan_row(faults, known_plain(*leg), slots, word)
-                       : scan_row(faults, *leg, slots, word);
+  return is_plain(leg) ? scan_row(faults, known_plain(*leg), row, slots, word)
+                       : scan_row(faults, *leg, row, slots, word);
 }
 
 HK_ALWAYS_INLINE void sum_rows(const hk_faults *faults, hk_leg leg, hk_range rows) {
@@ -82,19 +115,27 @@ static void sum_range(void *data, hk_range rows) {
   }
 }
 
+static hk_status sum_leg(hk_context *context, hk_leg *leg) {
+  uint64_t flaw = HK_NO_FAULT;
+  hk_context quiet = *context;
+  quiet.faults.word = &flaw;
+  sum_job job = {&quiet.faults, *leg};
+  if (!hk_check_offsets(&quiet, &leg->graph)) return HK_OK;
+  char *memory = NULL;
+  HK_TRY(hk_scratch(context, leg->graph.num_slots * 8, &memory));
+  job.leg.sums = (int64_t *)memory;
+  hk_parallel_ranges(context, leg->graph.num_rows, SUM_GRAIN, sum_range, &job);
+  if (flaw == HK_NO_FAULT) leg->sums = job.leg.sums;
+  return HK_OK;
+}
+
 hk_status hk_prepare_walks_cpu(hk_context *context, hk_walks *walks) {
   for (int i = 0; i < walks->num_legs; i++) {
-    if (!hk_wants_sums(walks, i)) continue;
-    uint64_t flaw = HK_NO_FAULT;
-    hk_context quiet = *context;
-    quiet.faults.word = &flaw;
-    sum_job job = {&quiet.faults, walks->legs[i]};
-    if (!hk_check_offsets(&quiet, &job.leg.graph)) continue;
+    hk_leg *leg = &walks->legs[i];
+    if (hk_wants_sums(walks, i)) HK_TRY(sum_leg(context, leg));
     char *memory = NULL;
-    HK_TRY(hk_scratch(context, job.leg.graph.num_slots * 8, &memory));
-    job.leg.sums = (int64_t *)memory;
-    hk_parallel_ranges(context, job.leg.graph.num_rows, SUM_GRAIN, sum_range, &job);
-    if (flaw == HK_NO_FAULT) walks->legs[i].sums = job.leg.sums;
+    if (!leg->sums) HK_TRY(hk_scratch(context, hk_plan_memos(walks, leg), &memory));
+    if (memory) hk_place_memos(leg, memset(memory, 0, leg->num_memos * sizeof(int64_t)));
   }
   return HK_OK;
 }
@@ -179,8 +220,9 @@ static void choose_slots(const hk_faults *faults, const hk_leg *leg, party *live
   int kept = 0;
   for (int i = 0; i < live->count; i++) {
     const struct walker *walker = &live->walkers[i];
-    const int64_t slot = scans ? scan_weights(faults, leg, walker->exits, walker->word)
-                               : hk_uniform_slot(walker->exits, walker->word);
+    const int64_t slot =
+        scans ? scan_weights(faults, leg, walker->vertex, walker->exits, walker->word)
+              : hk_uniform_slot(walker->exits, walker->word);
     if (slot < 0) continue;
     prefetch_id(&leg->graph.indices, slot);
     live->walkers[kept].row = walker->row;

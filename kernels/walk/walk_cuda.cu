@@ -45,9 +45,13 @@ __global__ void take_walks(const __grid_constant__ Prepared prepared, const hk_t
 hk_status prepare(hk_context *context, const hk_walks &walks, Prepared *prepared) {
   *prepared = {walks, nullptr};
   for (int i = 0; i < walks.num_legs; i++) {
-    if (!hk_wants_sums(&walks, i)) continue;
     hk_leg &leg = prepared->walks.legs[i];
     char *memory = nullptr;
+    // Also beside sums, which may turn out not to hold.
+    HK_TRY(hk_scratch(context, hk_plan_memos(&walks, &leg), &memory));
+    HK_TRY(hk_cuda_fill(context, memory, 0, leg.num_memos * sizeof(int64_t)));
+    if (memory) hk_place_memos(&leg, memory);
+    if (!hk_wants_sums(&walks, i)) continue;
     HK_TRY(hk_scratch(context, (leg.graph.num_slots + 1) * 8, &memory));
     leg.sums = reinterpret_cast<int64_t *>(memory);
     if (!prepared->flaw) {

@@ -65,6 +65,7 @@ static hk_status read_batch(hk_frame *frame, int first, int last, graph_ids grap
   HK_TRY(hk_require_room(frame, graph.sources, num_rows, "rows"));
   HK_TRY(hk_input_ids(frame, first + TARGETS, &job->targets));
   hk_bound_ids(frame, &job->targets, num_rows, "the rows, or be -1");
+  job->labels = job->targets;
   HK_TRY(hk_input_edge_ids(frame, first + EDGE_IDS, graph.sources, graph.edges, graph.edge_ids));
   HK_TRY(hk_input_weights(frame, first + W, graph.sources->count, graph.edge_ids, &job->w));
   HK_TRY(hk_input_key(frame, first + KEY, &job->key));
@@ -173,25 +174,28 @@ HK_REGISTER_OP(labor, .name = "sample.labor", .flags = HK_OP_EVERYWHERE,
                    "and so touch fewer vertices than independent rows of the same variance.",
                HK_PARAMS(labor_params), HK_RESULTS(labor_results))
 
-// Sorts the entries that the batch needs. Finding those takes a wait, so a padded call on a GPU
-// sorts them all.
+// Gives the job a CSR of the batch's own rows. Counting their entries takes a wait, so a padded
+// call on a GPU makes room for all the graph's.
 static hk_status sort_batch(hk_frame *frame, hk_to_csr_job *sort, hk_sample_job *job) {
-  if (job->size.length < 0 || hk_on_cpu(frame)) {
-    char *notes = NULL;
-    hk_slice_job slice = {*sort, job->targets, {.length = -1}, &notes};
-    HK_TRY(hk_scratch_ids(frame, true, 1, &slice.size.count));
-    HK_TRY(hk_settle_size(frame, HK_KERNELS(hk_graph_slice_count), &slice, &slice.size));
-    const int64_t length = sort->out.num_slots = slice.size.length;
-    HK_TRY(hk_scratch_like(frame, &sort->rows, sort->rows.wide, length, &slice.rows));
-    HK_TRY(hk_scratch_like(frame, &sort->cols, sort->cols.wide, length, &slice.cols));
-    HK_TRY(hk_scratch_like(frame, &sort->edge_ids, sort->rows.wide, length, &slice.edge_ids));
-    HK_TRY(hk_run_early(frame, HK_KERNELS(hk_graph_slice_write), &slice));
-    sort->rows = slice.rows;
-    sort->cols = slice.cols;
-    sort->edge_ids = slice.edge_ids;
-  }
+  const bool wide = sort->rows.wide;
+  const int64_t num_targets = job->targets.count;
+  const bool waits = job->size.length < 0 || hk_on_cpu(frame);
+  char *notes = NULL;
+  hk_slice_job slice = {*sort, job->targets, {.length = waits ? -1 : sort->rows.count}, &notes};
+  HK_TRY(hk_scratch_ids(frame, true, 1, &slice.size.count));
+  HK_TRY(hk_settle_size(frame, HK_KERNELS(hk_graph_slice_count), &slice, &slice.size));
+  const int64_t length = slice.size.length;
+  HK_TRY(hk_scratch_like(frame, &sort->rows, wide, length, &slice.rows));
+  HK_TRY(hk_scratch_like(frame, &sort->cols, sort->cols.wide, length, &slice.cols));
+  HK_TRY(hk_scratch_like(frame, &sort->edge_ids, wide, length, &slice.edge_ids));
+  HK_TRY(hk_scratch_like(frame, &job->targets, wide, num_targets, &slice.local_targets));
+  HK_TRY(hk_run_early(frame, HK_KERNELS(hk_graph_slice_write), &slice));
+  slice.rows.bound = slice.local_targets.bound = num_targets;
+  *sort = (hk_to_csr_job){slice.rows, slice.cols, slice.edge_ids, .with_cols = true,
+                          .out = {.num_rows = num_targets, .num_slots = length}};
   HK_TRY(hk_sort_into_scratch(frame, true, sort));
   job->graph = sort->out;
+  job->targets = slice.local_targets;
   return HK_OK;
 }
 
@@ -207,6 +211,7 @@ static hk_status labor_coo(hk_frame *frame) {
   HK_TRY(hk_input_coo(frame, &sort));
   job.graph.num_rows = sort.out.num_rows;
   HK_TRY(read_batch(frame, HK_AFTER_COO, LAST, graph, &job));
+  HK_TRY(hk_require_room(frame, &sort.rows, job.targets.count, "targets"));
   HK_TRY(read_labor(frame, HK_AFTER_COO, sort.cols.bound, &job));
   HK_TRY(hk_result_size(frame, LAST + CAPACITY, LABOR_COUNT, &sort.rows, &job.size));
   const bool padded = job.size.length >= 0;

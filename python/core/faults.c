@@ -111,16 +111,16 @@ int hk_py_watch_faults(hk_py_frame *frame) {
   return 0;
 }
 
+static bool is_capacity(const hk_param *param) { return param && strstr(param->name, "capacity"); }
+
 static bool leaves_lengths_open(const hk_py_frame *frame) {
+  int num_open = 0;
+  for (uint32_t i = 0; i < frame->op->num_params; i++)
+    num_open += is_capacity(&frame->op->params[i]);
   for (uint32_t i = 0; i < frame->call.num_args; i++) {
-    const hk_param *param = frame->arguments[i].param;
-    const bool given = frame->args[i].value.kind != HK_NONE;
-    if (given && param && strstr(param->name, "capacity")) return false;
+    num_open -= frame->args[i].value.kind != HK_NONE && is_capacity(frame->arguments[i].param);
   }
-  for (uint32_t i = 0; i < frame->op->num_results; i++) {
-    if (frame->op->results[i].flags & HK_PARAM_DATA_SIZED) return true;
-  }
-  return false;
+  return num_open > 0;
 }
 
 int hk_py_take_known_fault(const hk_py_frame *frame, uint64_t *fault) {

@@ -24,7 +24,8 @@ class Jax(Library):
             raise TypeError("a traced array has no data; call outside jit, grad and vmap")
         if written:
             raise ValueError("JAX arrays are read-only; a destination must be writable")
-        return array
+        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        return jax.random.key_data(array) if is_key else array
 
     def export(self, array: Array) -> object:
         return array.block_until_ready().__dlpack__()

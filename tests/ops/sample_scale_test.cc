@@ -22,6 +22,14 @@ TEST_P(SampleScale, HugeGraphCostsASmallBatchLittleScratch) {
   }
 }
 
+TEST_P(SampleScale, AnEdgeListCostsNothingForRowsThatItLacks) {
+  const SampleCall call = FindMode("LABOR-0").On(MixedGraph(), EveryRow(MixedGraph()), 5).AsCoo();
+  const SampleCall vast = call.With("num_rows", INT32_MAX);
+  EXPECT_TRUE(SameBits(Run(vast), Run(call)));
+  EXPECT_LE(PeakScratchBytes(vast), 4 * kMiB);
+  EXPECT_LE(PeakScratchBytes(vast.With("capacity", 100000)), 4 * kMiB);
+}
+
 // Without rounds or compaction, nothing is kept for each vertex.
 TEST_P(SampleScale, ScratchIgnoresTheNumberOfColumns) {
   for (const Mode &mode : Modes()) {

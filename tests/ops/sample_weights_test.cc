@@ -93,6 +93,17 @@ TEST_P(SampleWeights, ScaledRowByRowByPowersOfTwoChangeNoBit) {
   }
 }
 
+// Each light edge's square is under 2^-30 of the heavy one's, yet together they decide the scale.
+TEST_P(SampleWeights, AddUpOverALongRowOfLightEdges) {
+  const Graph graph = FromDegrees("one long row", {20000}, 20000);
+  FloatList weights(graph.num_slots(), 3e-5);
+  weights[0] = 1;
+  for (const char *mode : {"weighted LABOR-0", "weighted LABOR-2"}) {
+    const SampleCall call = FindMode(mode).On(graph, {0}, 19000, Floats(weights));
+    EXPECT_TRUE(IsRight(call)) << mode;
+  }
+}
+
 // Their squares are out of range.
 TEST_P(SampleWeights, MayAllBeTinyOrVast) {
   for (double size : {1e-30, 1e30, 1e-44, FLT_MAX / 4.0}) {

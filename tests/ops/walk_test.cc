@@ -201,7 +201,18 @@ TEST_P(Walk, TakesLittleScratchForASmallWeightedBatch) {
   Call call(FindOp("walk.random"), Walks(Weighted(Skewed(5000, 20, 5000).Csr()), 50, 4), device());
   call.raw().host = host.raw();
   EXPECT_TRUE(Succeeded(call.Run()));
-  EXPECT_LT(host.peak_scratch_bytes(), 1024u);
+  EXPECT_LT(host.peak_scratch_bytes(), 8 * 5000u + 1024);  // memos, but no sums
+}
+
+// Every walk keeps returning to long rows, of which there are more than places for their memos.
+TEST_P(Walk, StepsOnFromHubsAlikeWithAndWithoutAMemo) {
+  const IdList hubs = Join({{511, 512, 513, 16255, 16257, 40000}, IdList(34, 700)});
+  const Graph graph = FromDegrees("hubs", Join({hubs, IdList(7000, 1)}), 40);
+  const Args weighted = Weighted(graph.Csr());
+  EXPECT_TRUE(IsRight(Walks(weighted, 200, 6)));
+  FloatList sparse(graph.num_slots());  // whole pieces and rows have no tickets
+  for (size_t slot = 0; slot < sparse.size(); slot += 997) sparse[slot] = 1;
+  EXPECT_TRUE(IsRight(Walks(graph.Csr().With("w", Floats(sparse)), 200, 6)));
 }
 
 TEST_P(Walk, NamesTheBadDataThatItMeetsAndNoOther) {
@@ -245,11 +256,14 @@ TEST_P(Walk, BoundsEachGraphsIdsByTheOthersRows) {
                      {"key", 1}};
   EXPECT_TRUE(IsRight(args.With("num_cols", 2)));
   EXPECT_TRUE(Refused(Take(args.With("indices", Ids({2}))), HK_ERR_INDEX, "indices"));
-  EXPECT_TRUE(Refused(Take(args.With("back_indices", Ids({1}))), HK_ERR_INDEX, "back_indices[0] is 1 (row 1)"));
+  EXPECT_TRUE(Refused(Take(args.With("back_indices", Ids({1}))), HK_ERR_INDEX,
+                      "back_indices[0] is 1 (row 1)"));
   const Args longer = args.With("indices", Ids({1, 0, 0}));
-  EXPECT_TRUE(Refused(Take(longer.With("back_indptr", Ids({0, 0, 2}))), HK_ERR_INDEX,
-                      "back_indptr[2] is 2 (row 1); offsets must not pass the number of slots (1)"));
-  EXPECT_TRUE(Refused(Take(args.With("back_w", Floats({-1}))), HK_ERR_ARGUMENT, "back_w[0] is -1 (row 1)"));
+  EXPECT_TRUE(
+      Refused(Take(longer.With("back_indptr", Ids({0, 0, 2}))), HK_ERR_INDEX,
+              "back_indptr[2] is 2 (row 1); offsets must not pass the number of slots (1)"));
+  EXPECT_TRUE(
+      Refused(Take(args.With("back_w", Floats({-1}))), HK_ERR_ARGUMENT, "back_w[0] is -1 (row 1)"));
 }
 
 TEST_P(Walk, RefusesBadArguments) {

@@ -48,3 +48,13 @@ def test_a_call_waits_for_the_computation_of_its_input(host):
 def test_bad_data_raises_at_once(host):
     with pytest.raises(IndexError, match=r"^spmm\.csr: indices"):
         hopkit.call("spmm.csr", **host.arrays(**GRAPH | {"indices": BAD_INDICES}, x=X))
+
+
+@everywhere
+def test_a_typed_key_draws_as_its_data_does(host):
+    indptr, indices, targets = (host.array(np.int32(a)) for a in ([0, 99], np.zeros(99), [0]))
+    typed, raw = (
+        hopkit.call("sample.neighbors", indptr, indices, targets, 5, key).out_edge_ids
+        for key in (jax.random.key(7), jax.random.PRNGKey(7))
+    )
+    assert_array_equal(typed, raw)
