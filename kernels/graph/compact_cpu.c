@@ -29,7 +29,7 @@ static void fill_with_none(void *data, hk_range range) {
   memset((char *)ids->data + range.begin * size, 0xff, (range.end - range.begin) * size);
 }
 
-static void prefetch_cell(const hk_compaction *state, int64_t cell) {
+HK_ALWAYS_INLINE void prefetch_cell(const hk_compaction *state, int64_t cell) {
   if (!hk_in_range(cell, state->table.count)) return;
   __builtin_prefetch((char *)state->table.data + cell * hk_id_bytes(state->table.wide));
 }

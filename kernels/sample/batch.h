@@ -11,7 +11,7 @@ enum {
   HK_PLACES_AHEAD = 32,     // and places, of which there are this many after the last item
 };
 
-typedef struct hk_batch {
+typedef struct hk_items {
   const hk_sample_job *job;
   const hk_faults *faults;
   hk_dice dice;
@@ -29,14 +29,14 @@ typedef struct hk_batch {
   uint32_t *places;  // [items] given rounds: each source's place in `rarities`
   float *rarities;
   bool places_are_far;  // too many for the cache, so they are prefetched
-} hk_batch;
+} hk_items;
 
-static inline hk_range hk_task_items(const hk_batch *batch, int64_t task) {
+static inline hk_range hk_task_items(const hk_items *batch, int64_t task) {
   return (hk_range){task * HK_TASK_ITEMS, hk_min((task + 1) * HK_TASK_ITEMS, batch->num_items)};
 }
 
 // The first row whose head is not before `item`.
-static inline int64_t hk_row_from(const hk_batch *batch, int64_t item) {
+static inline int64_t hk_row_from(const hk_items *batch, int64_t item) {
   hk_range rows = {0, batch->num_rows};
   while (rows.begin < rows.end) {
     const int64_t middle = rows.begin + (rows.end - rows.begin) / 2;
@@ -50,40 +50,48 @@ static inline int64_t hk_row_from(const hk_batch *batch, int64_t item) {
 }
 
 // The rows whose heads are among `items`.
-static inline hk_range hk_rows_of(const hk_batch *batch, hk_range items) {
+static inline hk_range hk_rows_of(const hk_items *batch, hk_range items) {
   return (hk_range){hk_row_from(batch, items.begin), hk_row_from(batch, items.end)};
 }
 
-static inline int64_t hk_degree(const hk_batch *batch, int64_t row) {
+static inline int64_t hk_degree(const hk_items *batch, int64_t row) {
   return batch->slots[row].end - batch->slots[row].begin;
 }
 
 // The slot of one of a row's items, other than its head.
-static inline int64_t hk_slot_of(const hk_batch *batch, int64_t row, int64_t item) {
+static inline int64_t hk_slot_of(const hk_items *batch, int64_t row, int64_t item) {
   return batch->slots[row].begin + (item - batch->starts[row] - 1);
 }
 
-// Fetches the start of a later row. The processor follows a long one by itself.
-static inline void hk_prefetch_row(const hk_batch *batch, int64_t row) {
-  enum { LINE = 64, MOST_BYTES = 6 * LINE };
-  if (row + HK_ROWS_AHEAD >= batch->num_rows) return;
+// Always inlined, because GCC drops a call that does nothing but prefetch.
+HK_ALWAYS_INLINE void hk_prefetch_slots(const hk_items *batch, hk_range slots) {
+  enum { LINE = 64 };
+  if (slots.begin >= slots.end) return;
   const hk_ids *indices = &batch->job->graph.indices;
+  const char *data = indices->data;
+  const int64_t end = slots.end * hk_id_bytes(indices->wide);
+  for (int64_t at = slots.begin * hk_id_bytes(indices->wide); at < end; at += LINE) {
+    __builtin_prefetch(data + at, 0, 2);
+  }
+  __builtin_prefetch(data + end - 1, 0, 2);
+}
+
+// Fetches the start of a later row.
+HK_ALWAYS_INLINE void hk_prefetch_row(const hk_items *batch, int64_t row) {
+  enum { MOST_SLOTS = 256 };
+  if (row + HK_ROWS_AHEAD >= batch->num_rows) return;
   const hk_range slots = batch->slots[row + HK_ROWS_AHEAD];
-  const int64_t begin = slots.begin * hk_id_bytes(indices->wide);
-  const int64_t end = hk_min(slots.end * hk_id_bytes(indices->wide), begin + MOST_BYTES);
-  if (begin == end) return;
-  for (int64_t at = begin; at < end; at += LINE) __builtin_prefetch((char *)indices->data + at);
-  __builtin_prefetch((char *)indices->data + end - 1);
+  hk_prefetch_slots(batch, (hk_range){slots.begin, hk_min(slots.end, slots.begin + MOST_SLOTS)});
 }
 
 // Under HK_BY_SCALE. An item with no share has no meaningful rarity.
-static inline float hk_item_rarity(const hk_batch *batch, int64_t item) {
+static inline float hk_item_rarity(const hk_items *batch, int64_t item) {
   return batch->places ? batch->rarities[batch->places[item]]
                        : hk_share_rarity(batch->shares[item]);
 }
 
 // Fills the masks. It is compiled for each instruction set.
-typedef hk_status hk_select_fn(hk_context *context, hk_batch *batch);
+typedef hk_status hk_select_fn(hk_context *context, hk_items *batch);
 hk_select_fn hk_sample_select_portable, hk_sample_select_avx2, hk_sample_select_avx512;
 
 #endif

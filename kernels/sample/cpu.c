@@ -7,7 +7,7 @@ enum { ROW_GRAIN = 1 << 11, TARGETS_AHEAD = 16, PADDING_GRAIN = 1 << 15, EDGES_A
 // ---- Counting
 
 static void find_slots(void *data, hk_range rows) {
-  const hk_batch *batch = data;
+  const hk_items *batch = data;
   const hk_sample_job *job = batch->job;
   const hk_ids *indptr = &job->graph.indptr;
   for (int64_t row = rows.begin; row < rows.end; row++) {
@@ -23,19 +23,19 @@ static void find_slots(void *data, hk_range rows) {
 // A task, because only tasks are sure of IEEE rounding.
 static void load_dice(void *data, int64_t task) {
   (void)task;
-  hk_batch *batch = data;
+  hk_items *batch = data;
   batch->dice = hk_load_dice(batch->faults, batch->job);
 }
 
 static hk_status lay_out(hk_context *context, const hk_sample_job *job) {
   const int64_t num_rows = job->targets.count;
   int64_t bytes = 0;
-  hk_reserve(&bytes, sizeof(hk_batch));
+  hk_reserve(&bytes, sizeof(hk_items));
   const int64_t slots = hk_reserve(&bytes, num_rows * sizeof(hk_range));
   const int64_t starts = hk_reserve(&bytes, (num_rows + 1) * sizeof(int64_t));
   HK_TRY(hk_scratch(context, bytes, job->notes));
-  hk_batch *batch = (hk_batch *)*job->notes;
-  *batch = (hk_batch){job, &context->faults, .num_rows = num_rows,
+  hk_items *batch = (hk_items *)*job->notes;
+  *batch = (hk_items){job, &context->faults, .num_rows = num_rows,
                       .slots = (hk_range *)(*job->notes + slots),
                       .starts = (int64_t *)(*job->notes + starts)};
   hk_parallel_for(context, 1, load_dice, batch);
@@ -46,7 +46,7 @@ static hk_status lay_out(hk_context *context, const hk_sample_job *job) {
 }
 
 static void count_task(void *data, int64_t task) {
-  const hk_batch *batch = data;
+  const hk_items *batch = data;
   const hk_range items = hk_task_items(batch, task);
   int64_t count = 0;
   for (int64_t item = items.begin; item < items.end; item += 64) {
@@ -55,7 +55,7 @@ static void count_task(void *data, int64_t task) {
   batch->offsets[task + 1] = count;
 }
 
-static hk_status select_edges(hk_context *context, hk_batch *batch) {
+static hk_status select_edges(hk_context *context, hk_items *batch) {
   int64_t bytes = 0;
   const int64_t offsets = hk_reserve(&bytes, (batch->num_tasks + 1) * sizeof(int64_t));
   const int64_t masks = hk_reserve(&bytes, hk_ceil_div(batch->num_items, 64) * sizeof(uint64_t));
@@ -69,14 +69,14 @@ static hk_status select_edges(hk_context *context, hk_batch *batch) {
   return HK_OK;
 }
 
-static int64_t num_kept(const hk_batch *batch) {
+static int64_t num_kept(const hk_items *batch) {
   return batch->offsets ? batch->offsets[batch->num_tasks] : batch->num_items - batch->num_rows;
 }
 
 hk_status hk_sample_count_cpu(hk_context *context, const void *data) {
   const hk_sample_job *job = data;
   HK_TRY(lay_out(context, job));
-  hk_batch *batch = (hk_batch *)*job->notes;
+  hk_items *batch = (hk_items *)*job->notes;
   if (job->keep != HK_BY_PICKS) HK_TRY(select_edges(context, batch));
   hk_set_count(&context->faults, &job->size, num_kept(batch));
   return HK_OK;
@@ -86,7 +86,7 @@ hk_status hk_sample_count_cpu(hk_context *context, const void *data) {
 
 // Edges wait here while their sources are fetched.
 typedef struct writer {
-  const hk_batch *batch;
+  const hk_items *batch;
   hk_ids row_offsets;  // may be absent
   int64_t written;
   int count;
@@ -96,7 +96,7 @@ typedef struct writer {
 } writer;
 
 static void flush(writer *out) {
-  const hk_batch *batch = out->batch;
+  const hk_items *batch = out->batch;
   const hk_sample_job job = *batch->job;
   for (int i = 0; i < out->count; i++) {
     const int64_t slot = out->edges[i].slot;
@@ -133,7 +133,7 @@ static void begin_row(const writer *out, int64_t row) {
 }
 
 static void push_picks(writer *out, hk_range items) {
-  const hk_batch *batch = out->batch;
+  const hk_items *batch = out->batch;
   const int fanout = (int)batch->job->fanout;
   const hk_range rows = hk_rows_of(batch, items);
   out->written = batch->starts[rows.begin] - rows.begin;
@@ -147,7 +147,7 @@ static void push_picks(writer *out, hk_range items) {
 }
 
 static void push_marked(writer *out, hk_range items) {
-  const hk_batch *batch = out->batch;
+  const hk_items *batch = out->batch;
   int64_t row = hk_row_from(batch, items.begin) - 1;
   out->written = batch->offsets[items.begin / HK_TASK_ITEMS];
   for (int64_t first = items.begin; first < items.end; first += 64) {
@@ -161,7 +161,7 @@ static void push_marked(writer *out, hk_range items) {
 }
 
 typedef struct writing {
-  const hk_batch *batch;
+  const hk_items *batch;
   hk_ids row_offsets;
 } writing;
 
@@ -199,7 +199,7 @@ static void normalise_task(void *data, int64_t task) {
 }
 
 static void pad(void *data, hk_range range) {
-  const hk_batch *batch = data;
+  const hk_items *batch = data;
   const hk_sample_job job = *batch->job;
   const int64_t first = num_kept(batch);
   for (int64_t i = range.begin; i < range.end; i++) hk_write_padding(&job, first + i);
@@ -209,7 +209,7 @@ hk_status hk_sample_write_cpu(hk_context *context, const void *data) {
   const hk_sample_job *job = data;
   if (!*job->notes) HK_TRY(hk_sample_count_cpu(context, job));
   if (*context->faults.word != HK_NO_FAULT) return HK_OK;  // the results may be too short
-  hk_batch *batch = (hk_batch *)*job->notes;
+  hk_items *batch = (hk_items *)*job->notes;
   writing state = {batch, job->out_indptr};
   if (job->importance.data && !state.row_offsets.data) {
     char *memory = NULL;

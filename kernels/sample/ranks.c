@@ -6,13 +6,13 @@ enum { HELD = 8 * HK_CHUNK };
 
 // Scores are below 2^63, and AVX2 compares only signed integers.
 typedef struct row_scores {
-  const hk_batch *batch;
+  const hk_items *batch;
   int64_t row, degree;
   int64_t first;  // of those held; -1 for none
   int64_t held[HELD];
 } row_scores;
 
-static void draw_scores(const hk_batch *batch, int64_t row, int64_t first, int count,
+static void draw_scores(const hk_items *batch, int64_t row, int64_t first, int count,
                         int64_t *restrict scores) {
   const hk_sample_job *job = batch->job;
   const int64_t slot = batch->slots[row].begin + first;
@@ -87,7 +87,7 @@ static void mark(uint64_t *masks, int64_t item, uint64_t kept) {
 }
 
 static void select_row(row_scores *scores) {
-  const hk_batch *batch = scores->batch;
+  const hk_items *batch = scores->batch;
   const int64_t fanout = batch->job->fanout;
   const hk_bracket bracket = find_cut(scores, fanout);
   const int64_t cut = (int64_t)bracket.high;
@@ -107,7 +107,7 @@ static void select_row(row_scores *scores) {
 }
 
 static void clear_task(void *data, int64_t task) {
-  const hk_batch *batch = data;
+  const hk_items *batch = data;
   const hk_range items = hk_task_items(batch, task);
   memset(batch->masks + items.begin / 64, 0, hk_ceil_div(items.end - items.begin, 64) * 8);
 }
@@ -124,7 +124,7 @@ static void select_task(void *data, int64_t task) {
   }
 }
 
-void hk_select_by_rank(hk_context *context, hk_batch *batch) {
+void hk_select_by_rank(hk_context *context, hk_items *batch) {
   hk_parallel_for(context, batch->num_tasks, clear_task, batch);
   hk_parallel_for(context, batch->num_tasks, select_task, batch);
 }

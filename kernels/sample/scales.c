@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct solver {
-  hk_batch *batch;
+  hk_items *batch;
   double *slacks;      // [rows]
   int64_t num_places;  // one more, with a rarity of 0, stands for heads and edges of no share
   uint64_t *owners;    // [places] 1 + the source that took each, if they are hashed
@@ -49,7 +49,7 @@ static uint32_t hashed_place(const solver *state, int64_t source) {
 }
 
 static void find_places(const solver *state, int64_t row) {
-  const hk_batch *batch = state->batch;
+  const hk_items *batch = state->batch;
   const hk_ids indices = batch->job->graph.indices;
   const int64_t nowhere = state->num_places;
   const int64_t first_slot = batch->slots[row].begin;
@@ -82,7 +82,7 @@ HK_ALWAYS_INLINE void raise_bid(float *best, float offer, bool is_shared) {
   }
 }
 
-HK_ALWAYS_INLINE void bid_in(float *bids, bool is_shared, const hk_batch *batch, int64_t row,
+HK_ALWAYS_INLINE void bid_in(float *bids, bool is_shared, const hk_items *batch, int64_t row,
                              int round) {
   const uint32_t *places = batch->places;
   const hk_range items = {batch->starts[row] + 1, batch->starts[row + 1]};
@@ -117,7 +117,7 @@ static hk_range rows_of_task(const solver *state, int64_t task) {
 
 static void start_rows(void *data, int64_t task) {
   const solver *state = data;
-  const hk_batch *batch = state->batch;
+  const hk_items *batch = state->batch;
   const int64_t fanout = batch->job->fanout;
   const hk_range rows = rows_of_task(state, task);
   for (int64_t row = rows.begin; row < rows.end; row++) {
@@ -138,7 +138,7 @@ static void open_bidding(void *data, int64_t task) {
 
 static void solve_rows(void *data, int64_t task) {
   const solver *state = data;
-  const hk_batch *batch = state->batch;
+  const hk_items *batch = state->batch;
   const hk_range rows = rows_of_task(state, task);
   for (int64_t row = rows.begin; row < rows.end; row++) {
     hk_solve_row(batch, row, state->slacks[row], true);
@@ -195,7 +195,7 @@ static void run_rounds(hk_context *context, solver *state) {
 // ---- Memory
 
 static hk_status prepare_rounds(hk_context *context, solver *state) {
-  hk_batch *batch = state->batch;
+  hk_items *batch = state->batch;
   const int64_t num_cols = batch->job->graph.indices.bound;
   const bool hashed = num_cols > MOST_COLUMNS_PER_ITEM * batch->num_items;
   state->num_places = hashed ? hk_power_of_two_from(batch->num_items * 3 / 2 + 1) : num_cols;
@@ -223,7 +223,7 @@ static hk_status prepare_rounds(hk_context *context, solver *state) {
   return HK_OK;
 }
 
-hk_status hk_find_scales(hk_context *context, hk_batch *batch) {
+hk_status hk_find_scales(hk_context *context, hk_items *batch) {
   const bool weighted = batch->job->w.given;
   int64_t bytes = 0;
   const int64_t scales = hk_reserve(&bytes, batch->num_rows * sizeof(float));

@@ -12,13 +12,13 @@ typedef struct chunk {
   uint8_t flags[HK_CHUNK];
 } chunk;
 
-static uint32_t bar_of(const hk_batch *batch, int64_t row) {
+static uint32_t bar_of(const hk_items *batch, int64_t row) {
   if (batch->scales) return hk_bits_of_float(batch->scales[row]);
   return hk_word_limit(batch->job->fanout, hk_degree(batch, row));
 }
 
 // `row` is the one before the first whose head is not before the chunk. Returns that of the next.
-static int64_t gather(const hk_batch *batch, int64_t row, chunk *items) {
+static int64_t gather(const hk_items *batch, int64_t row, chunk *items) {
   memset(items->heads, 0, sizeof items->heads);
   for (int at = 0; at < items->count;) {
     if (batch->starts[row + 1] == items->first_item + at) {
@@ -30,7 +30,10 @@ static int64_t gather(const hk_batch *batch, int64_t row, chunk *items) {
     const int64_t item = items->first_item + at;
     const int count = (int)hk_min(batch->starts[row + 1] - item, items->count - at);
     if (count == 0) continue;
-    hk_load_vertices(batch, hk_slot_of(batch, row, item), count, items->vertices + at);
+    const int64_t slot = hk_slot_of(batch, row, item);
+    hk_prefetch_slots(
+        batch, (hk_range){slot + count, hk_min(slot + count + HK_CHUNK, batch->slots[row].end)});
+    hk_load_vertices(batch, slot, count, items->vertices + at);
     const hk_vu32 bars = (hk_vu32){0} + bar_of(batch, row);
     for (int i = 0; i < count; i += HK_WORDS) memcpy(items->bars + at + i, &bars, sizeof bars);
     at += count;
@@ -38,7 +41,7 @@ static int64_t gather(const hk_batch *batch, int64_t row, chunk *items) {
   return row;
 }
 
-static void test_by_scale(const hk_batch *batch, chunk *restrict items) {
+static void test_by_scale(const hk_items *batch, chunk *restrict items) {
   const int count = items->count;
   float rarities[HK_CHUNK];
   for (int i = 0; i < count; i++) rarities[i] = hk_item_rarity(batch, items->first_item + i);
@@ -52,7 +55,7 @@ static void test_by_scale(const hk_batch *batch, chunk *restrict items) {
 }
 
 static void test_task(void *data, int64_t task) {
-  const hk_batch *batch = data;
+  const hk_items *batch = data;
   const hk_range range = hk_task_items(batch, task);
   int64_t row = hk_row_from(batch, range.begin) - 1;
   chunk items;
@@ -73,7 +76,7 @@ static void test_task(void *data, int64_t task) {
   }
 }
 
-hk_status HK_FOR_ISA(hk_sample_select)(hk_context *context, hk_batch *batch) {
+hk_status HK_FOR_ISA(hk_sample_select)(hk_context *context, hk_items *batch) {
   HK_TRY(hk_tabulate_words(context, batch));
   if (batch->job->keep == HK_BY_RANK) {
     hk_select_by_rank(context, batch);

@@ -19,25 +19,25 @@
 enum { HK_CHUNK = 512 };
 
 // words.c: makes batch->words if it pays.
-hk_status hk_tabulate_words(hk_context *context, hk_batch *batch);
+hk_status hk_tabulate_words(hk_context *context, hk_items *batch);
 // The ids for which `count` slots draw; 0 for an offender.
-void hk_load_vertices(const hk_batch *batch, int64_t first_slot, int count, int64_t *vertices);
+void hk_load_vertices(const hk_items *batch, int64_t first_slot, int count, int64_t *vertices);
 // Overwrites the vertices past `count`.
-void hk_vertex_words(const hk_batch *batch, int64_t *vertices, int count, uint32_t *words);
+void hk_vertex_words(const hk_items *batch, int64_t *vertices, int count, uint32_t *words);
 // For `count` slots of a graph's row, from its `first`-th on, which is a multiple of HK_CHUNK.
-void hk_slot_words(const hk_batch *batch, int64_t row, int64_t first, int count, uint32_t *words);
+void hk_slot_words(const hk_items *batch, int64_t row, int64_t first, int count, uint32_t *words);
 
 // solve.c: fills the row's shares and its heaviest weight, and returns its mass.
-double hk_weigh_row(const hk_batch *batch, int64_t row);
+double hk_weigh_row(const hk_items *batch, int64_t row);
 // Updates the row's scale, for its vertices' rarities or else for its edges' own.
-void hk_solve_row(const hk_batch *batch, int64_t row, double slack, bool by_vertex);
+void hk_solve_row(const hk_items *batch, int64_t row, double slack, bool by_vertex);
 
 // scales.c: fills the batch's fields for HK_BY_SCALE. It leaves the checking of sources to
 // the test that follows.
-hk_status hk_find_scales(hk_context *context, hk_batch *batch);
+hk_status hk_find_scales(hk_context *context, hk_items *batch);
 
 // ranks.c
-void hk_select_by_rank(hk_context *context, hk_batch *batch);
+void hk_select_by_rank(hk_context *context, hk_items *batch);
 
 // Bit i is flags[i], which is 0 or 1.
 static inline uint64_t hk_pack_flags(const uint8_t *flags) {

@@ -5,7 +5,7 @@
 enum { HELD = 4096 };
 
 typedef struct row_edges {
-  const hk_batch *batch;
+  const hk_items *batch;
   int64_t first_item, degree;
   bool by_vertex;
   int64_t first;                    // of those held; -1 for none
@@ -21,7 +21,7 @@ typedef struct free_sums {
 HK_ALWAYS_INLINE int hold(row_edges *restrict edges, int64_t first) {
   const int count = (int)hk_min(edges->degree - first, HELD);
   if (first == edges->first) return count;
-  const hk_batch *batch = edges->batch;
+  const hk_items *batch = edges->batch;
   edges->first = first;
   edges->shares = batch->shares ? batch->shares + edges->first_item + first : NULL;
   if (edges->by_vertex) {
@@ -116,7 +116,7 @@ static float solve(row_edges *edges, double slack) {
   return scale;
 }
 
-void hk_solve_row(const hk_batch *batch, int64_t row, double slack, bool by_vertex) {
+void hk_solve_row(const hk_items *batch, int64_t row, double slack, bool by_vertex) {
   row_edges edges;
   edges.batch = batch;
   edges.first_item = batch->starts[row] + 1;
@@ -133,7 +133,7 @@ void hk_solve_row(const hk_batch *batch, int64_t row, double slack, bool by_vert
   }
 }
 
-double hk_weigh_row(const hk_batch *batch, int64_t row) {
+double hk_weigh_row(const hk_items *batch, int64_t row) {
   const int64_t first_slot = batch->slots[row].begin;
   const int64_t degree = hk_degree(batch, row);
   const hk_weights w = batch->job->w;

@@ -85,7 +85,7 @@ static void draw_blended(const hk_dice dice, const int64_t *vertices, int count,
   for (int i = 0; i < count; i++) words[i] = hk_blend_words(&dice, words[i], others[i]);
 }
 
-void hk_vertex_words(const hk_batch *batch, int64_t *vertices, int count, uint32_t *words) {
+void hk_vertex_words(const hk_items *batch, int64_t *vertices, int count, uint32_t *words) {
   const uint32_t *table = batch->words;
   if (table) {
     for (int i = 0; i < count; i++) words[i] = table[vertices[i]];
@@ -95,7 +95,7 @@ void hk_vertex_words(const hk_batch *batch, int64_t *vertices, int count, uint32
   draw_blended(batch->dice, vertices, count, words);
 }
 
-void hk_slot_words(const hk_batch *batch, int64_t row, int64_t first, int count, uint32_t *words) {
+void hk_slot_words(const hk_items *batch, int64_t row, int64_t first, int count, uint32_t *words) {
   lanes steps;
   for (int lane = 0; lane < LANES; lane++) steps[lane] = first / 4 + lane;
   for (int done = 0; done < count; done += 4 * GROUP, steps += GROUP) {
@@ -111,7 +111,7 @@ void hk_slot_words(const hk_batch *batch, int64_t row, int64_t first, int count,
   }
 }
 
-void hk_load_vertices(const hk_batch *batch, int64_t first_slot, int count,
+void hk_load_vertices(const hk_items *batch, int64_t first_slot, int count,
                       int64_t *restrict vertices) {
   const hk_ids *indices = &batch->job->graph.indices;
   const int64_t last = indices->bound - 1;
@@ -136,7 +136,7 @@ void hk_load_vertices(const hk_batch *batch, int64_t first_slot, int count,
 }
 
 static void tabulate(void *data, hk_range columns) {
-  const hk_batch *batch = data;
+  const hk_items *batch = data;
   for (int64_t first = columns.begin; first < columns.end; first += HK_CHUNK) {
     int64_t vertices[HK_CHUNK];
     for (int i = 0; i < HK_CHUNK; i++) vertices[i] = first + i;
@@ -144,7 +144,7 @@ static void tabulate(void *data, hk_range columns) {
   }
 }
 
-hk_status hk_tabulate_words(hk_context *context, hk_batch *batch) {
+hk_status hk_tabulate_words(hk_context *context, hk_items *batch) {
   const hk_sample_job *job = batch->job;
   const int64_t num_entries = hk_round_up(job->graph.indices.bound + 1, HK_CHUNK);
   const bool pays = batch->dice.sine == 0

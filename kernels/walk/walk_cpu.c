@@ -155,7 +155,7 @@ typedef struct party {
   } walkers[PARTY_SIZE];
 } party;
 
-static void prefetch_id(const hk_ids *ids, int64_t i) {
+HK_ALWAYS_INLINE void prefetch_id(const hk_ids *ids, int64_t i) {
   __builtin_prefetch((const char *)ids->data + i * hk_id_bytes(ids->wide));
 }
 
