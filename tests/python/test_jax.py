@@ -55,6 +55,6 @@ def test_a_typed_key_draws_as_its_data_does(host):
     indptr, indices, targets = (host.array(np.int32(a)) for a in ([0, 99], np.zeros(99), [0]))
     typed, raw = (
         hopkit.call("sample.neighbors", indptr, indices, targets, 5, key).out_edge_ids
-        for key in (jax.random.key(7), jax.random.PRNGKey(7))
+        for key in jax.device_put((jax.random.key(7), jax.random.PRNGKey(7)), indptr.device)
     )
     assert_array_equal(typed, raw)
