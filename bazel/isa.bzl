@@ -1,6 +1,7 @@
 """isa_library: compiles the same sources once for each instruction set (kernels/common/simd.h)."""
 
-_AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+# A processor with AVX2 but no prefetch for writing ignores that instruction.
+_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mprfchw"]
 _X86_COPTS = {
     "avx2": _AVX2 + ["-DHK_ISA_AVX2_FILE"],
     "avx512": _AVX2 + ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-DHK_ISA_AVX512_FILE"],

@@ -21,6 +21,10 @@ typedef struct hk_items {
   uint64_t *masks;   // [items / 64]
   int64_t *offsets;  // [tasks + 1] where each task's kept edges go
   uint32_t *words;   // [columns] if there are so many items that a table pays
+  // [tasks][sources_per_task] each task's kept sources, which spare the writer a second visit to
+  // the graph if they all fit. May be absent.
+  hk_ids sources;
+  int64_t sources_per_task;
 
   // Only under HK_BY_SCALE.
   float *scales;     // [rows]

@@ -55,14 +55,27 @@ static void count_task(void *data, int64_t task) {
   batch->offsets[task + 1] = count;
 }
 
+// Twice what a task should keep. Ranks are found row by row, and node_ids hide the sources.
+static int64_t sources_per_task(const hk_items *batch) {
+  const hk_sample_job *job = batch->job;
+  if (job->keep == HK_BY_RANK || job->node_ids.data || batch->num_tasks < 2) return 0;
+  const int64_t rows = hk_ceil_div(batch->num_rows, batch->num_tasks);
+  return hk_min(2 * rows * hk_min(job->fanout, HK_TASK_ITEMS), HK_TASK_ITEMS);
+}
+
 static hk_status select_edges(hk_context *context, hk_items *batch) {
+  const bool wide = batch->job->graph.indices.wide;
+  batch->sources_per_task = sources_per_task(batch);
   int64_t bytes = 0;
   const int64_t offsets = hk_reserve(&bytes, (batch->num_tasks + 1) * sizeof(int64_t));
   const int64_t masks = hk_reserve(&bytes, hk_ceil_div(batch->num_items, 64) * sizeof(uint64_t));
+  const int64_t sources =
+      hk_reserve(&bytes, batch->num_tasks * batch->sources_per_task * hk_id_bytes(wide));
   char *memory = NULL;
   HK_TRY(hk_scratch(context, bytes, &memory));
   batch->offsets = (int64_t *)(memory + offsets);
   batch->masks = (uint64_t *)(memory + masks);
+  batch->sources = (hk_ids){.data = memory + sources, .wide = wide};
   if (batch->num_rows > 0) HK_TRY(HK_BEST_ISA(hk_sample_select)(context, batch));
   hk_parallel_for(context, batch->num_tasks, count_task, batch);
   hk_accumulate(batch->offsets, batch->num_tasks, 0);
@@ -89,6 +102,8 @@ typedef struct writer {
   const hk_items *batch;
   hk_ids row_offsets;  // may be absent
   int64_t written;
+  bool has_sources;
+  int64_t to_source;  // from a place in the results to one in batch->sources
   int count;
   struct {
     int64_t row, slot;
@@ -98,10 +113,13 @@ typedef struct writer {
 static void flush(writer *out) {
   const hk_items *batch = out->batch;
   const hk_sample_job job = *batch->job;
+  const hk_ids sources = batch->sources;
   for (int i = 0; i < out->count; i++) {
     const int64_t slot = out->edges[i].slot;
-    const hk_edge edge = {hk_id(&job.labels, out->edges[i].row), slot,
-                          hk_id(&job.graph.indices, slot), hk_edge_id(&job.graph.edge_ids, slot)};
+    const int64_t source = out->has_sources ? hk_id(&sources, out->written + i + out->to_source)
+                                            : hk_id(&job.graph.indices, slot);
+    const hk_edge edge = {hk_id(&job.labels, out->edges[i].row), slot, source,
+                          hk_edge_id(&job.graph.edge_ids, slot)};
     hk_write_edge(batch->faults, &job, out->written + i, edge);
   }
   for (int i = 0; job.importance.data && i < out->count; i++) {
@@ -119,7 +137,9 @@ static void flush(writer *out) {
 
 static inline void push(writer *out, int64_t row, int64_t slot) {
   const hk_csr *graph = &out->batch->job->graph;
-  __builtin_prefetch((char *)graph->indices.data + slot * hk_id_bytes(graph->indices.wide));
+  if (!out->has_sources) {
+    __builtin_prefetch((char *)graph->indices.data + slot * hk_id_bytes(graph->indices.wide));
+  }
   if (graph->edge_ids.data) {
     __builtin_prefetch((char *)graph->edge_ids.data + slot * hk_id_bytes(graph->edge_ids.wide));
   }
@@ -149,7 +169,10 @@ static void push_picks(writer *out, hk_range items) {
 static void push_marked(writer *out, hk_range items) {
   const hk_items *batch = out->batch;
   int64_t row = hk_row_from(batch, items.begin) - 1;
-  out->written = batch->offsets[items.begin / HK_TASK_ITEMS];
+  const int64_t task = items.begin / HK_TASK_ITEMS;
+  out->written = batch->offsets[task];
+  out->has_sources = batch->offsets[task + 1] - out->written <= batch->sources_per_task;
+  out->to_source = task * batch->sources_per_task - out->written;
   for (int64_t first = items.begin; first < items.end; first += 64) {
     for (uint64_t mask = batch->masks[first / 64]; mask; mask &= mask - 1) {
       const int64_t item = first + __builtin_ctzll(mask);
@@ -170,6 +193,7 @@ static void write_task(void *data, int64_t task) {
   writer out;
   out.batch = state->batch;
   out.row_offsets = state->row_offsets;
+  out.has_sources = false;
   out.count = 0;
   (out.batch->masks ? push_marked : push_picks)(&out, hk_task_items(out.batch, task));
   flush(&out);

@@ -10,6 +10,7 @@ enum {
   // Threads that bid in one table steal its lines from each other. Each has a table of its own if
   // there are this many items for each entry of them all.
   ITEMS_PER_OWN_BID = 2,
+  WAITING_BIDS = 32,
   PLACE_GRAIN = 1 << 13,
   MOST_NEAR_PLACES = 1 << 15,
 };
@@ -70,42 +71,73 @@ static void find_places(const solver *state, int64_t row) {
   }
 }
 
-HK_ALWAYS_INLINE void raise_bid(float *best, float offer, bool is_shared) {
+// One task's bids.
+typedef struct bidder {
+  const hk_items *batch;
+  float *table;
+  bool is_shared;
+  // A bid in a shared table waits here while its line is taken from another core.
+  int num_waiting;
+  struct waiting_bid {
+    float *best, offer;
+  } waiting[WAITING_BIDS];
+} bidder;
+
+static bidder new_bidder(const solver *state, int64_t task) {
+  const int64_t table = state->shares_table ? 0 : task;
+  return (bidder){state->batch, state->bids + table * (state->num_places + 1), state->shares_table};
+}
+
+static void settle_bids(bidder *bids) {
+  for (int i = 0; i < bids->num_waiting; i++) {
+    struct waiting_bid *bid = &bids->waiting[i];
+    float seen;
+    __atomic_load(bid->best, &seen, __ATOMIC_RELAXED);
+    while (bid->offer > seen && !__atomic_compare_exchange(bid->best, &seen, &bid->offer, true,
+                                                           __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+  }
+  bids->num_waiting = 0;
+}
+
+HK_ALWAYS_INLINE void raise_bid(bidder *bids, bool is_shared, float *best, float offer) {
   if (!is_shared) {
     *best = offer > *best ? offer : *best;
     return;
   }
   float seen;
   __atomic_load(best, &seen, __ATOMIC_RELAXED);
-  while (offer > seen && !__atomic_compare_exchange(best, &seen, &offer, true, __ATOMIC_RELAXED,
-                                                    __ATOMIC_RELAXED)) {
-  }
+  if (offer <= seen) return;
+  __builtin_prefetch(best, 1);
+  bids->waiting[bids->num_waiting++] = (struct waiting_bid){best, offer};
+  if (bids->num_waiting == WAITING_BIDS) settle_bids(bids);
 }
 
-HK_ALWAYS_INLINE void bid_in(float *bids, bool is_shared, const hk_items *batch, int64_t row,
-                             int round) {
+HK_ALWAYS_INLINE void bid_row(bidder *bids, bool is_shared, int64_t row, int round) {
+  const hk_items *batch = bids->batch;
   const uint32_t *places = batch->places;
   const hk_range items = {batch->starts[row] + 1, batch->starts[row + 1]};
   const float scale = batch->scales[row];
+  float *table = bids->table;
   if (round == 0 && batch->shares) {
     for (int64_t item = items.begin; item < items.end; item++) {
-      raise_bid(&bids[places[item]], hk_bid(round, scale, batch->shares[item]), is_shared);
+      raise_bid(bids, is_shared, &table[places[item]], hk_bid(round, scale, batch->shares[item]));
     }
     return;
   }
   const float offer = hk_bid(round, scale, 1);
   const bool prefetches = batch->places_are_far;
   for (int64_t item = items.begin; item < items.end; item++) {
-    if (prefetches) __builtin_prefetch(&bids[places[item + HK_PLACES_AHEAD]]);
-    raise_bid(&bids[places[item]], offer, is_shared);
+    if (prefetches) __builtin_prefetch(&table[places[item + HK_PLACES_AHEAD]]);
+    raise_bid(bids, is_shared, &table[places[item]], offer);
   }
 }
 
-static void bid(const solver *state, int64_t task, int64_t row, int round) {
-  if (state->shares_table) {
-    bid_in(state->bids, true, state->batch, row, round);
+static void bid(bidder *bids, int64_t row, int round) {
+  if (bids->is_shared) {
+    bid_row(bids, true, row, round);
   } else {
-    bid_in(state->bids + task * (state->num_places + 1), false, state->batch, row, round);
+    bid_row(bids, false, row, round);
   }
 }
 
@@ -133,17 +165,21 @@ static void start_rows(void *data, int64_t task) {
 
 static void open_bidding(void *data, int64_t task) {
   const hk_range rows = rows_of_task(data, task);
-  for (int64_t row = rows.begin; row < rows.end; row++) bid(data, task, row, 0);
+  bidder bids = new_bidder(data, task);
+  for (int64_t row = rows.begin; row < rows.end; row++) bid(&bids, row, 0);
+  settle_bids(&bids);
 }
 
 static void solve_rows(void *data, int64_t task) {
   const solver *state = data;
   const hk_items *batch = state->batch;
   const hk_range rows = rows_of_task(state, task);
+  bidder bids = new_bidder(state, task);
   for (int64_t row = rows.begin; row < rows.end; row++) {
     hk_solve_row(batch, row, state->slacks[row], true);
-    if (state->bids_again) bid(state, task, row, state->round + 1);
+    if (state->bids_again) bid(&bids, row, state->round + 1);
   }
+  settle_bids(&bids);
 }
 
 static void clear_places(void *data, hk_range places) {

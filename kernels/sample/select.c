@@ -54,10 +54,23 @@ static void test_by_scale(const hk_items *batch, chunk *restrict items) {
   for (int i = 0; i < count; i++) items->flags[i] &= shares[i] > 0;
 }
 
+// Notes the sources of the chunk's kept items from place `at` on, and returns the next place.
+static int64_t note_sources(const hk_items *batch, const chunk *items, int64_t at, int64_t end) {
+  const hk_ids sources = batch->sources;
+  for (int first = 0; first < items->count; first += 64) {
+    uint64_t mask = batch->masks[(items->first_item + first) / 64];
+    for (; mask && at < end; mask &= mask - 1) {
+      hk_set_id(&sources, at++, items->vertices[first + __builtin_ctzll(mask)]);
+    }
+  }
+  return at;
+}
+
 static void test_task(void *data, int64_t task) {
   const hk_items *batch = data;
   const hk_range range = hk_task_items(batch, task);
   int64_t row = hk_row_from(batch, range.begin) - 1;
+  hk_range places = {task * batch->sources_per_task, (task + 1) * batch->sources_per_task};
   chunk items;
   for (items.first_item = range.begin; items.first_item < range.end; items.first_item += HK_CHUNK) {
     const int count = items.count = (int)hk_min(range.end - items.first_item, HK_CHUNK);
@@ -73,6 +86,7 @@ static void test_task(void *data, int64_t task) {
       batch->masks[(items.first_item + i) / 64] =
           hk_pack_flags(items.flags + i) & ~items.heads[i / 64];
     }
+    places.begin = note_sources(batch, &items, places.begin, places.end);
   }
 }
 
