@@ -54,7 +54,7 @@ hk_status hk_graph_compact_count_cpu(hk_context *context, const void *data) {
   const hk_compact_job *job = data;
   int64_t bytes = 0;
   lay_out(context, job, &bytes);
-  HK_TRY(hk_scratch(context, bytes, job->notes));
+  HK_TRY(hk_scratch_for_arrays(context, bytes, job->notes));
   compactor work = lay_out(context, job, &bytes);
   hk_ids *table = &work.state.table;
   hk_parallel_ranges(context, table->count, FILL_GRAIN, fill_with_none, table);

@@ -22,7 +22,7 @@ hk_status hk_graph_slice_count_cpu(hk_context *context, const void *data) {
   const hk_slice_job *job = data;
   int64_t bytes = 0;
   lay_out(context, job, &bytes);
-  HK_TRY(hk_scratch(context, bytes, job->notes));
+  HK_TRY(hk_scratch_for_arrays(context, bytes, job->notes));
   hk_slicing state = lay_out(context, job, &bytes);
   const hk_ids *table = &state.targets.table;
   memset(table->data, 0xff, table->count * hk_id_bytes(table->wide));
@@ -44,6 +44,7 @@ static void copy_range(void *data, hk_range entries) {
 
 hk_status hk_graph_slice_write_cpu(hk_context *context, const void *data) {
   const hk_slice_job *job = data;
+  if (!*job->notes) __builtin_unreachable();  // with no capacity, the count has run
   int64_t bytes = 0;
   hk_slicing state = lay_out(context, job, &bytes);
   for (int64_t i = 0; i < job->targets.count; i++) hk_renumber_target(&state, i);

@@ -46,4 +46,10 @@ static inline hk_status hk_scratch(hk_context *context, int64_t bytes, char **me
   return HK_OK;
 }
 
+// The same, but never NULL: for a block that holds several arrays.
+static inline hk_status hk_scratch_for_arrays(hk_context *context, int64_t bytes, char **memory) {
+  HK_TRY(hk_scratch(context, bytes > 0 ? bytes : 1, memory));
+  return *memory ? HK_OK : HK_ERR_MEMORY;
+}
+
 #endif

@@ -33,7 +33,7 @@ static hk_status lay_out(hk_context *context, const hk_sample_job *job) {
   hk_reserve(&bytes, sizeof(hk_items));
   const int64_t slots = hk_reserve(&bytes, num_rows * sizeof(hk_range));
   const int64_t starts = hk_reserve(&bytes, (num_rows + 1) * sizeof(int64_t));
-  HK_TRY(hk_scratch(context, bytes, job->notes));
+  HK_TRY(hk_scratch_for_arrays(context, bytes, job->notes));
   hk_items *batch = (hk_items *)*job->notes;
   *batch = (hk_items){job, &context->faults, .num_rows = num_rows,
                       .slots = (hk_range *)(*job->notes + slots),
@@ -55,10 +55,14 @@ static void count_task(void *data, int64_t task) {
   batch->offsets[task + 1] = count;
 }
 
-// Twice what a task should keep. Ranks are found row by row, and node_ids hide the sources.
+// Twice what a task should keep, if the graph is so large that a second visit misses the TLB too.
+// Ranks are found row by row, and node_ids hide the sources.
 static int64_t sources_per_task(const hk_items *batch) {
+  enum { LEAST_FAR_BYTES = 64 << 20 };
   const hk_sample_job *job = batch->job;
-  if (job->keep == HK_BY_RANK || job->node_ids.data || batch->num_tasks < 2) return 0;
+  const bool is_far =
+      job->graph.num_slots * hk_id_bytes(job->graph.indices.wide) >= LEAST_FAR_BYTES;
+  if (!is_far || job->keep == HK_BY_RANK || job->node_ids.data || batch->num_tasks < 2) return 0;
   const int64_t rows = hk_ceil_div(batch->num_rows, batch->num_tasks);
   return hk_min(2 * rows * hk_min(job->fanout, HK_TASK_ITEMS), HK_TASK_ITEMS);
 }
@@ -72,7 +76,7 @@ static hk_status select_edges(hk_context *context, hk_items *batch) {
   const int64_t sources =
       hk_reserve(&bytes, batch->num_tasks * batch->sources_per_task * hk_id_bytes(wide));
   char *memory = NULL;
-  HK_TRY(hk_scratch(context, bytes, &memory));
+  HK_TRY(hk_scratch_for_arrays(context, bytes, &memory));
   batch->offsets = (int64_t *)(memory + offsets);
   batch->masks = (uint64_t *)(memory + masks);
   batch->sources = (hk_ids){.data = memory + sources, .wide = wide};

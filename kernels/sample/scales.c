@@ -249,7 +249,7 @@ static hk_status prepare_rounds(hk_context *context, solver *state) {
   const int64_t bids = hk_reserve(&bytes, state->num_tables * size * sizeof(float));
   const int64_t owners = hk_reserve(&bytes, hashed ? size * sizeof(uint64_t) : 0);
   char *memory = NULL;
-  HK_TRY(hk_scratch(context, bytes, &memory));
+  HK_TRY(hk_scratch_for_arrays(context, bytes, &memory));
   batch->places = (uint32_t *)(memory + places);
   memset(batch->places + batch->num_items, 0, HK_PLACES_AHEAD * sizeof(uint32_t));
   batch->rarities = (float *)(memory + rarities);
@@ -267,7 +267,7 @@ hk_status hk_find_scales(hk_context *context, hk_items *batch) {
   const int64_t heaviest = hk_reserve(&bytes, weighted ? batch->num_rows * sizeof(double) : 0);
   const int64_t shares = hk_reserve(&bytes, weighted ? batch->num_items * sizeof(float) : 0);
   char *memory = NULL;
-  HK_TRY(hk_scratch(context, bytes, &memory));
+  HK_TRY(hk_scratch_for_arrays(context, bytes, &memory));
   batch->scales = (float *)(memory + scales);
   batch->heaviest = weighted ? (double *)(memory + heaviest) : NULL;
   batch->shares = weighted ? (float *)(memory + shares) : NULL;

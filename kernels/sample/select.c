@@ -57,7 +57,7 @@ static void test_by_scale(const hk_items *batch, chunk *restrict items) {
 // Notes the sources of the chunk's kept items from place `at` on, and returns the next place.
 static int64_t note_sources(const hk_items *batch, const chunk *items, int64_t at, int64_t end) {
   const hk_ids sources = batch->sources;
-  for (int first = 0; first < items->count; first += 64) {
+  for (int first = 0; first < items->count && at < end; first += 64) {
     uint64_t mask = batch->masks[(items->first_item + first) / 64];
     for (; mask && at < end; mask &= mask - 1) {
       hk_set_id(&sources, at++, items->vertices[first + __builtin_ctzll(mask)]);

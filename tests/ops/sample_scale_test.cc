@@ -39,6 +39,23 @@ TEST_P(SampleScale, ScratchIgnoresTheNumberOfColumns) {
   }
 }
 
+// The CPU keeps a large graph's sampled sources aside, where a task's share of the room holds them.
+// Here it does for the long rows, and not for the short ones, which keep every edge.
+TEST_P(SampleScale, HugePaddingChangesNoSample) {
+  const Graph graph =
+      FromDegrees("long, then short", Join({IdList(150, 400), IdList(3000, 5)}), 5000);
+  for (const char *mode : {"LABOR-0", "LABOR-1"}) {
+    const SampleCall call = FindMode(mode).On(graph, Iota(3150), 5);
+    for (DLDataType type : {kInt32, kInt64}) {
+      Array indices = Ids(graph.indices, type);
+      const Outcome expected = Run(call.With("indices", indices));
+      indices.bytes.resize(64 * kMiB);
+      indices.shape = {static_cast<int64_t>(64 * kMiB) / (type.bits / 8)};
+      EXPECT_TRUE(SameBits(Run(call.With("indices", indices)), expected)) << mode;
+    }
+  }
+}
+
 TEST_P(SampleScale, HugeResultOf2To31EdgesNeedsInt64Offsets) {
   const Graph graph = FromDegrees("one long row", {1 << 16}, 1);
   EXPECT_TRUE(Refused(Run(FindMode("LABOR-0").On(graph, IdList(1 << 15, 0), -1)), HK_ERR_ARGUMENT,
