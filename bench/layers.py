@@ -26,13 +26,14 @@ SAMPLERS: dict[str, dict[str, Any]] = {
 }
 
 
-def mean_sizes(graph: workloads.Graph, arguments: dict[str, Any]) -> Row:
+def mean_sizes(
+    graph: workloads.Graph, batches: list[torch.Tensor], arguments: dict[str, Any]
+) -> Row:
     """A layer's vertices include its targets."""
     totals = {f"{what} {layer}": 0 for what in ("vertices", "edges") for layer in LAYERS}
-    for batch in range(NUM_BATCHES):
-        nodes = workloads.seeds(graph, NUM_TARGETS, batch)
+    for key, nodes in enumerate(batches):
         for layer in LAYERS:
-            batch_of = (graph.indptr, graph.indices, nodes, FANOUT, batch)
+            batch_of = (graph.indptr, graph.indices, nodes, FANOUT, key)
             block = hopkit.call("sample.block", *batch_of, layer=layer, **arguments)
             nodes = block.nodes
             totals[f"vertices {layer}"] += len(nodes)
@@ -58,13 +59,14 @@ def plot(tables: dict[str, list[Row]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", type=Path, help="an SVG or PNG file to write")
-    options = parse_options(parser, ("reddit", "products", "arxiv"), cpu_scale=1)
+    options = parse_options(parser, ("reddit", "products"), cpu_scale=1)
     builder = "cuda" if torch.cuda.is_available() else "cpu"
     tables = {}
     for name in options.graphs:
         graph = workloads.graph(name, options.scale, options.seed, builder).to(options.device)
+        batches = [workloads.seeds(graph, NUM_TARGETS, seed) for seed in range(NUM_BATCHES)]
         tables[name] = [
-            {"graph": name, "sampler": sampler} | mean_sizes(graph, arguments)
+            {"graph": name, "sampler": sampler} | mean_sizes(graph, batches, arguments)
             for sampler, arguments in SAMPLERS.items()
         ]
     title = f"{NUM_TARGETS} targets, fanout {FANOUT}; means of {NUM_BATCHES} batches:"
