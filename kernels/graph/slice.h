@@ -16,8 +16,7 @@ typedef struct hk_slicing {
 static inline hk_slicing hk_plan_slicing(const hk_context *context, const hk_slice_job *job,
                                          int64_t num_sums, int64_t *bytes) {
   enum { SPREAD = 8 };  // most look-ups fail, and should do so at the first cell
-  hk_compact_job alone = {job->targets, job->targets};
-  alone.ids.count = 0;
+  const hk_compact_job alone = {job->targets};
   *bytes = 0;
   hk_reserve(bytes, num_sums * sizeof(int64_t));
   const hk_slicing state = {*job, hk_plan_compaction(context, &alone, SPREAD, *job->notes, bytes),

@@ -24,6 +24,7 @@ hk_status hk_graph_slice_count_cpu(hk_context *context, const void *data) {
   lay_out(context, job, &bytes);
   HK_TRY(hk_scratch_for_arrays(context, bytes, job->notes));
   hk_slicing state = lay_out(context, job, &bytes);
+  state.targets.job.ids.data = job->targets.data;  // never read, which clang-tidy cannot tell
   const hk_ids *table = &state.targets.table;
   memset(table->data, 0xff, table->count * hk_id_bytes(table->wide));
   for (int64_t i = 0; i < job->targets.count; i++) hk_claim(&state.targets, i);
