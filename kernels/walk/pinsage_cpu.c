@@ -99,10 +99,8 @@ hk_status hk_pinsage_count_cpu(hk_context *context, const void *data) {
   state.next_chunk = &next_chunk;
   hk_parallel_for(context, state.num_workers, work, &state);
 
-  int64_t *offsets = state.picks.offsets;
-  offsets[0] = 0;
-  for (int64_t chunk = 0; chunk < state.num_chunks; chunk++) offsets[chunk + 1] += offsets[chunk];
-  hk_set_count(&context->faults, &job->size, offsets[state.num_chunks]);
+  const int64_t num_picks = hk_accumulate(state.picks.offsets, state.num_chunks, 0);
+  hk_set_count(&context->faults, &job->size, num_picks);
   return HK_OK;
 }
 
