@@ -13,7 +13,7 @@ import torch
 
 import hopkit
 import workloads
-from report import Row, parse_options, print_table
+from report import Row, build_graph, parse_options, print_table
 
 NUM_TARGETS, FANOUT, NUM_LAYERS, NUM_BATCHES = 1000, 10, 3, 20
 LAYERS = range(1, NUM_LAYERS + 1)
@@ -60,10 +60,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", type=Path, help="an SVG or PNG file to write")
     options = parse_options(parser, ("reddit", "products"), cpu_scale=1)
-    builder = "cuda" if torch.cuda.is_available() else "cpu"
     tables = {}
     for name in options.graphs:
-        graph = workloads.graph(name, options.scale, options.seed, builder).to(options.device)
+        graph = build_graph(name, options)
         batches = [workloads.seeds(graph, NUM_TARGETS, seed) for seed in range(NUM_BATCHES)]
         tables[name] = [
             {"graph": name, "sampler": sampler} | mean_sizes(graph, batches, arguments)

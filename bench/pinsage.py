@@ -18,7 +18,7 @@ import torch
 
 import hopkit
 import workloads
-from report import Row, describe_machine, parse_options, print_table
+from report import Row, build_graph, describe_machine, parse_options, print_table, require
 from timing import median_call_ms
 
 K, NUM_WALKS, NUM_TRAVERSALS, STOP_PROBABILITY = 10, 100, 2, 0.5
@@ -27,11 +27,6 @@ SEED_COUNTS = (1_000, 100_000)
 WALK_LENGTH, WALK_COUNTS = 8, (1_000, 100_000)
 
 Tensors = tuple[torch.Tensor, ...]
-
-
-def require(holds: object, who: str) -> None:
-    if not holds:
-        raise SystemExit(f"{who} gave a wrong result")
 
 
 def top_k_in_torch(visits: torch.Tensor) -> Tensors:
@@ -51,7 +46,8 @@ def selection_of(visits: torch.Tensor, seeds: torch.Tensor) -> Tensors:
 
 
 def check_selection(who: str, got: Tensors, expected: Tensors) -> None:
-    require(all(torch.equal(a.long(), b.long()) for a, b in zip(got, expected, strict=True)), who)
+    same = all(torch.equal(a.long(), b.long()) for a, b in zip(got, expected, strict=True))
+    require(same, f"{who} gave a wrong result")
 
 
 def selected(results: Any) -> Tensors:
@@ -106,8 +102,8 @@ class Bench:
         steps = (here * self.graph.num_cols + there)[there >= 0]
         found = self.edges[torch.searchsorted(self.edges, steps).clamp(max=len(self.edges) - 1)]
         ends = here[(here >= 0) & (there < 0)]
-        require(torch.equal(traces[:, 0], starts) and torch.equal(found, steps), who)
-        require(not self.graph.degrees()[ends].any(), who)
+        require(torch.equal(traces[:, 0], starts) and torch.equal(found, steps), f"{who} strayed")
+        require(not self.graph.degrees()[ends].any(), f"{who} stopped early")
 
     def walk_in_torch(self, starts: torch.Tensor) -> torch.Tensor:
         indptr, indices = self.csr
@@ -162,7 +158,8 @@ class Bench:
                 self.dgl_graph, NUM_TRAVERSALS, STOP_PROBABILITY, NUM_WALKS, K
             )
             # Its walks are its own, so only the size of its result can agree.
-            require(abs(sampler(seeds).num_edges() / len(expected[0]) - 1) < 0.02, "DGL")
+            share = sampler(seeds).num_edges() / len(expected[0])
+            require(abs(share - 1) < 0.02, "DGL found another number of neighbours")
             add_peer(row, "DGL", self.time(partial(sampler, seeds)))
         return row
 
@@ -172,13 +169,8 @@ def add_peer(row: Row, name: str, ms: float) -> None:
 
 
 def report_on(name: str, options: argparse.Namespace) -> None:
-    builder = "cuda" if torch.cuda.is_available() else "cpu"
-    built = workloads.graph(name, options.scale, options.seed, builder)
-    indptr, indices, w = (
-        array.to(options.device)
-        for array in (built.indptr, built.indices, workloads.weights(built))
-    )
-    bench = Bench(options.device, workloads.Graph(indptr, indices, built.num_cols), w)
+    graph = build_graph(name, options)
+    bench = Bench(options.device, graph, workloads.weights(graph))
     print(f"\n{name} at scale {options.scale:g}, seed {options.seed}.")
 
     cases = itertools.product(SEED_COUNTS, (torch.int32, torch.int64))

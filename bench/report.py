@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import hopkit
+import workloads
 
 Row = dict[str, Any]
 
@@ -32,6 +33,18 @@ def parse_options(
     torch.set_num_threads(options.threads)
     hopkit.set_num_threads(options.threads)
     return options
+
+
+def build_graph(name: str, options: argparse.Namespace) -> workloads.Graph:
+    """The workload on the chosen device. A GPU builds it far sooner, also for the CPU."""
+    builder = "cuda" if torch.cuda.is_available() else "cpu"
+    return workloads.graph(name, options.scale, options.seed, builder).to(options.device)
+
+
+def require(holds: object, failure: str) -> None:
+    """Ends the benchmark if what it times is wrong."""
+    if not holds:
+        raise SystemExit(failure)
 
 
 def print_row(cells: Iterable[object]) -> None:

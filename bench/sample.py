@@ -18,7 +18,7 @@ import torch
 
 import hopkit
 import workloads
-from report import Row, describe_machine, parse_options, print_table
+from report import Row, build_graph, describe_machine, parse_options, print_table, require
 from timing import Work, median_call_ms
 
 FANOUT, KEY, NUM_LAYERS = 10, 1, 3
@@ -45,11 +45,6 @@ DGL_ON_H100 = {
     ("hubs", 1024): (1.01, 1.38, 1.47),
     ("hubs", 100_000): (1.50, 2.08, 7.42),
 }
-
-
-def require(condition: Any, failure: str) -> None:
-    if not condition:
-        raise SystemExit(failure)
 
 
 @dataclass
@@ -201,9 +196,8 @@ def measure_layers(case: Case) -> Row:
 
 
 def cases(options: argparse.Namespace) -> Iterator[list[Case]]:
-    builder = "cuda" if torch.cuda.is_available() else "cpu"
     for name in options.graphs:
-        graph = workloads.graph(name, options.scale, options.seed, builder).to(options.device)
+        graph = build_graph(name, options)
         yield [Case(name, graph, workloads.seeds(graph, count, options.seed)) for count in BATCHES]
 
 

@@ -18,7 +18,7 @@ import torch
 import cusparse
 import hopkit
 import workloads
-from report import describe_machine, parse_options, print_table
+from report import build_graph, describe_machine, parse_options, print_table
 from timing import Work, copy_bytes_per_ms, median_ms
 
 VARIANT_WIDTH, NUM_HEADS = 128, 8
@@ -183,14 +183,10 @@ def main() -> None:
     options = parse_options(parser, workloads.NAMES, cpu_scale=0.1)
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     torch.manual_seed(options.seed)
-    builder = "cuda" if torch.cuda.is_available() else "cpu"
     sums, variants = [], []
     for name in options.graphs:
-        built = workloads.graph(name, options.scale, options.seed, builder)
-        indptr, indices, w = (
-            array.to(options.device)
-            for array in (built.indptr, built.indices, workloads.weights(built))
-        )
+        built = build_graph(name, options)
+        indptr, indices, w = built.indptr, built.indices, workloads.weights(built)
         plan = hopkit.call("spmm.plan", indptr, indices, built.num_cols).plan
         case = Case(name, workloads.Graph(indptr, indices, built.num_cols), w, plan)
         sums += [measure_sum(case, width) for width in options.widths]
