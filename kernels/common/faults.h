@@ -8,7 +8,7 @@
 // What the position in a report means. Causes come before their effects, since the error that a
 // call returns is its first by subject and then by position.
 typedef enum hk_subject {
-  HK_ABOUT_OFFSET,    // an entry of indptr
+  HK_ABOUT_OFFSET,    // an entry of indptr, or of a partition's ranges
   HK_ABOUT_ARGUMENT,  // nothing: the argument as a whole is wrong
   HK_ABOUT_ENTRY,     // an entry of a tensor of ids, or a row of one of reals
   HK_ABOUT_ROW,       // a row of the graph
@@ -30,8 +30,13 @@ typedef enum hk_subject {
   RULE(CAPACITY, HK_ERR_CAPACITY, SIZE, "the result must fit the capacity")                      \
   RULE(COUNT_WIDTH, HK_ERR_ARGUMENT, ARGUMENT, "a result of 2^31 entries needs int64 ids")       \
   RULE(WEIGHT, HK_ERR_ARGUMENT, ENTRY, "weights must be finite and not negative")                \
-  RULE(FRACTION, HK_ERR_ARGUMENT, ENTRY, "a fraction must be in [0, 1)")                     \
-  RULE(ROUNDS_SIZE, HK_ERR_ARGUMENT, ARGUMENT, "with 2^32 columns, rounds take under 2^30 candidates")
+  RULE(FRACTION, HK_ERR_ARGUMENT, ENTRY, "a fraction must be in [0, 1)")                         \
+  RULE(ROUNDS_SIZE, HK_ERR_ARGUMENT, ARGUMENT, "with 2^32 columns, rounds take under 2^30 candidates") \
+  RULE(RANGES_START, HK_ERR_INDEX, OFFSET, "ranges must start at 0")                             \
+  RULE(RANGES_RISE, HK_ERR_INDEX, OFFSET, "ranges must never fall")                              \
+  RULE(IN_RANGES, HK_ERR_INDEX, ENTRY, "ids must be in [0, the last of ranges)")                 \
+  RULE(IN_PART, HK_ERR_INDEX, ENTRY, "local ids must be in [0, the size of their part)")         \
+  RULE(GLOBAL_WIDTH, HK_ERR_INDEX, ENTRY, "the global id must fit the type of ids")
 
 #define HK_RULE_NAME(name, status, subject, text) HK_RULE_##name,
 #define HK_RULE_STATUS(name, status, subject, text) rule == HK_RULE_##name ? (status) :
