@@ -30,8 +30,7 @@ static void fill_with_none(void *data, hk_range range) {
 }
 
 HK_ALWAYS_INLINE void prefetch_cell(const hk_compaction *state, int64_t cell) {
-  if (!hk_in_range(cell, state->table.count)) return;
-  __builtin_prefetch((char *)state->table.data + cell * hk_id_bytes(state->table.wide));
+  if (hk_in_range(cell, state->table.count)) hk_prefetch_id(&state->table, cell);
 }
 
 static void claim(void *data, hk_range positions) {

@@ -2,6 +2,7 @@
 #ifndef HOPKIT_KERNELS_RUNTIME_CPU_H
 #define HOPKIT_KERNELS_RUNTIME_CPU_H
 
+#include "kernels/common/arrays.h"
 #include "kernels/runtime/context.h"
 
 typedef enum hk_isa { HK_ISA_PORTABLE, HK_ISA_AVX2, HK_ISA_AVX512, HK_NUM_ISAS } hk_isa;
@@ -44,6 +45,11 @@ static inline int64_t hk_accumulate(int64_t *counts, int64_t count, int64_t firs
   int64_t sum = counts[0] = first;
   for (int64_t i = 1; i <= count; i++) counts[i] = sum += counts[i];
   return sum;
+}
+
+// GCC drops a call to a function that only prefetches, unless it is inlined.
+HK_ALWAYS_INLINE void hk_prefetch_id(const hk_ids *ids, int64_t i) {
+  __builtin_prefetch((const char *)ids->data + i * hk_id_bytes(ids->wide));
 }
 
 // Memory for free(), aligned like scratch, and on huge pages if it is large. NULL on failure.

@@ -12,9 +12,7 @@ static void find_slots(void *data, hk_range rows) {
   const hk_ids *indptr = &job->graph.indptr;
   for (int64_t row = rows.begin; row < rows.end; row++) {
     const int64_t coming = hk_id(&job->targets, hk_min(row + TARGETS_AHEAD, rows.end - 1));
-    if (hk_in_range(coming, job->graph.num_rows)) {
-      __builtin_prefetch((char *)indptr->data + coming * hk_id_bytes(indptr->wide));
-    }
+    if (hk_in_range(coming, job->graph.num_rows)) hk_prefetch_id(indptr, coming);
     batch->slots[row] = hk_target_slots(batch->faults, job, row);
     batch->starts[row + 1] = hk_row_items(job, hk_degree(batch, row));
   }
@@ -141,12 +139,8 @@ static void flush(writer *out) {
 
 static inline void push(writer *out, int64_t row, int64_t slot) {
   const hk_csr *graph = &out->batch->job->graph;
-  if (!out->has_sources) {
-    __builtin_prefetch((char *)graph->indices.data + slot * hk_id_bytes(graph->indices.wide));
-  }
-  if (graph->edge_ids.data) {
-    __builtin_prefetch((char *)graph->edge_ids.data + slot * hk_id_bytes(graph->edge_ids.wide));
-  }
+  if (!out->has_sources) hk_prefetch_id(&graph->indices, slot);
+  if (graph->edge_ids.data) hk_prefetch_id(&graph->edge_ids, slot);
   out->edges[out->count].row = row;
   out->edges[out->count].slot = slot;
   if (++out->count == EDGES_AT_ONCE) flush(out);

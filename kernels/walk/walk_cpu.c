@@ -155,10 +155,6 @@ typedef struct party {
   } walkers[PARTY_SIZE];
 } party;
 
-HK_ALWAYS_INLINE void prefetch_id(const hk_ids *ids, int64_t i) {
-  __builtin_prefetch((const char *)ids->data + i * hk_id_bytes(ids->wide));
-}
-
 // Drops the walks that stop without a branch, which would be unpredictable.
 static void draw_words(const hk_walks *walks, uint64_t stream, int64_t first_walk, int64_t step,
                        party *live) {
@@ -169,7 +165,7 @@ static void draw_words(const hk_walks *walks, uint64_t stream, int64_t first_wal
     const int64_t vertex = live->walkers[i].vertex;
     const hk_block drawn = hk_draw(stream, first_walk + row, step);
     const bool goes_on = hk_in_range(vertex, graph.num_rows) & !hk_stops_before(walks, step, drawn);
-    prefetch_id(&graph.indptr, vertex & -(int64_t)goes_on);
+    hk_prefetch_id(&graph.indptr, vertex & -(int64_t)goes_on);
     struct walker *next = &live->walkers[kept];
     next->row = row;
     next->vertex = vertex;
@@ -224,7 +220,7 @@ static void choose_slots(const hk_faults *faults, const hk_leg *leg, party *live
         scans ? scan_weights(faults, leg, walker->vertex, walker->exits, walker->word)
               : hk_uniform_slot(walker->exits, walker->word);
     if (slot < 0) continue;
-    prefetch_id(&leg->graph.indices, slot);
+    hk_prefetch_id(&leg->graph.indices, slot);
     live->walkers[kept].row = walker->row;
     live->walkers[kept++].slot = slot;
   }
