@@ -5,6 +5,7 @@ cc_library(
     deps = [
         "//kernels/common",
         "//kernels/graph",
+        "//kernels/match",
         "//kernels/runtime",
         "//kernels/sample",
         "//kernels/spmm",

@@ -65,6 +65,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   const Array plan = RunOn(kDLCPU, "spmm.plan", csr)["plan"];
   const Array edge_ids = Ids(Random(1).Permutation(graph.num_slots()), ids);
   const Array ones = Floats(FloatList(graph.num_slots(), 1));
+  const Args matched = graph.Csr(ids, ids).With("key", 7);
   const int64_t width = set == SampleSet::kLarge ? 16 : 64;  // several CPU tasks either way
   const SpmmCase sum{"mul",    "sum", {width},        {},  Values::kReal,
                      kFloat32, {},    EdgeIds::kNone, ids, ids};
@@ -72,6 +73,12 @@ std::vector<Sample> MakeSamples(SampleSet set) {
       "add", "max", {2, 3}, {2, 1}, Values::kExact, kFloat16, {}, EdgeIds::kPermutation, ids, ids};
 
   std::vector<Sample> samples = {
+      Sample{"coarsen.match", matched}.ReadingPartOf({"indices"}),
+      {"coarsen.match", matched.With("w", ones)},
+      {"coarsen.match", matched.With({{"key", Ids({8}, kInt64)},
+                                      {"w", Floats(FloatList(graph.num_slots(), 1), kFloat64)},
+                                      {"edge_ids", edge_ids},
+                                      {"relabel", true}})},
       {"graph.check", csr},
       {"graph.check", csr.With({{"w", ones}, {"symmetric", true}})},
       {"graph.coo_to_csr", graph.Coo(ids, ids), {"cols"}},
