@@ -18,8 +18,8 @@
 #ifndef TEAM
 #define TEAM 8
 #endif
-#ifndef COUNT
-#define COUNT 8
+#ifndef PER_LANE
+#define PER_LANE 8
 #endif
 #ifndef HUB
 #define HUB 8192
@@ -37,7 +37,7 @@ using namespace hk;
 
 // Measured on an H100. The longest rows that a lane, a team and a warp search:
 constexpr int kLaneSlots = LONE, kTeamSlots = TEAM_SLOTS, kWarpSlots = HUB;
-constexpr int kTeamLanes = TEAM, kEdgesPerLane = COUNT, kResidentBlocks = RESIDENT;
+constexpr int kTeamLanes = TEAM, kEdgesPerLane = PER_LANE, kResidentBlocks = RESIDENT;
 // The least work in a share, and the least slots in a piece of a hub. Both grow in a dense graph,
 // which keeps scratch in proportion to the vertices.
 constexpr int64_t kShareSlots = SHARE, kPieceSlots = 1024;
@@ -83,7 +83,7 @@ __device__ void search_in_teams(const hk_auction &auction, hk_shuffle ties, bool
                      theirs(own.length),
                      theirs(own.floor),
                      {theirs(own.bidder.vertex), theirs(own.bidder.ceiling)}};
-    if (owner < 0) search.length = 0;
+    if (owner < 0) search = {0, 0, HK_HIGHEST_GRADE};
     hk_bid found = find_bid<kExact, kLanes, kEdgesPerLane>(auction, ties, search);
     if (kTeams > 1) found = bid_of_lane<kExact>(found, turn * kLanes);
     if (wants && turn >= 0 && turn < kTeams) bid = found;

@@ -24,9 +24,8 @@ def load(shared, name):
 
 
 def ends(graph):
-    return np.repeat(np.arange(len(graph["indptr"]) - 1), np.diff(graph["indptr"])), graph[
-        "indices"
-    ]
+    degrees = np.diff(graph["indptr"])
+    return np.repeat(np.arange(len(degrees)), degrees), graph["indices"]
 
 
 def greedy(graph):
