@@ -4,6 +4,7 @@ cc_library(
     visibility = ["//plugin:__pkg__"],
     deps = [
         "//kernels/common",
+        "//kernels/contract",
         "//kernels/graph",
         "//kernels/match",
         "//kernels/runtime",

@@ -58,6 +58,27 @@ std::vector<Sample> SamplerSamples(const Graph &graph, DLDataType ids) {
   };
 }
 
+// Pairs of vertices, exactly; and a few large clusters among many empty ones, padded.
+std::vector<Sample> ContractSamples(const Graph &graph, DLDataType ids) {
+  constexpr int64_t kNumClusters = 40000;
+  const int64_t num_rows = graph.num_rows(), num_slots = graph.num_slots();
+  Random random(5);
+  IdList pairs = random.Permutation(num_rows), few = pairs;
+  for (int64_t &label : pairs) label /= 2;
+  for (int64_t &label : few) label = kNumClusters - 1 - label % 7;
+  FloatList weights(num_slots);
+  for (double &weight : weights) weight = random.Uniform();
+  const Args csr = graph.Csr(ids, ids);
+  return {
+      {"coarsen.contract", csr.With({{"labels", Ids(pairs, ids)}, {"num_clusters", num_rows / 2}})},
+      {"coarsen.contract", csr.With({{"labels", Ids(few, ids)},
+                                     {"num_clusters", kNumClusters},
+                                     {"w", Floats(weights)},
+                                     {"edge_ids", Ids(random.Permutation(num_slots), ids)},
+                                     {"capacity", 50}})},
+  };
+}
+
 std::vector<Sample> MakeSamples(SampleSet set) {
   const DLDataType ids = set == SampleSet::kWideIds ? kInt64 : kInt32;
   const Graph graph = SampleGraph(set == SampleSet::kLarge ? 16000 : 400);
@@ -97,6 +118,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   // Samplers do more for each edge, and divide their work sooner.
   const Graph sampled = set == SampleSet::kLarge ? SampleGraph(4000) : graph;
   for (const Sample &sample : SamplerSamples(sampled, ids)) samples.push_back(sample);
+  for (const Sample &sample : ContractSamples(graph, ids)) samples.push_back(sample);
   return samples;
 }
 
