@@ -17,14 +17,30 @@ enum { PARTY_SIZE = 32, CHUNK = 64, LINE_WORDS = 16 };
 // Slots that are prefetched at the start of a row; the hardware finds the rest.
 enum { PREFETCHED_SLOTS = 128 };
 
-// Offers that are prefetched for one search, and the longest row that is searched all at once.
-enum { SHORTLIST = 16 };
+// The longest row that is searched all at once, and how many candidates may wait for their offers.
+enum { SHORT_ROW = 16, MOST_WAITING = 128 };
+
+typedef struct member {
+  hk_bidder bidder;
+  enum { FRESH, DISPLACED, DISAPPOINTED } state;  // the last found nothing from its bar up
+} member;
 
 typedef struct search {
   hk_bidder bidder;
   hk_range slots;
-  uint32_t floor, bar;  // the grades from the bar up are tried first
+  uint32_t bar;  // the lowest grade that is tried
+  hk_bid best;   // that would be accepted
 } search;
+
+// Edges whose offers are on their way into the cache.
+typedef struct shortlist {
+  int count;
+  struct candidate {
+    hk_bid bid;
+    search *row;
+    uint32_t end;
+  } entries[MOST_WAITING + CHUNK];
+} shortlist;
 
 // The weights of up to CHUNK slots as floats: in place, or else in `buffer`.
 HK_ALWAYS_INLINE const float *load_chunk(const hk_auction *auction, bool plain, int64_t slot,
@@ -98,69 +114,49 @@ HK_ALWAYS_INLINE uint32_t guess_bar(const hk_auction *auction, bool plain, const
   return hk_grade(bar);
 }
 
-// Sets the bar, and prefetches the offers of the first edges that reach it.
-HK_ALWAYS_INLINE void look_ahead(const hk_auction *auction, bool plain, search *row) {
-  const hk_ids *indices = &auction->job.graph.indices;
-  row->bar = row->floor;
-  if (row->slots.end - row->slots.begin > SHORTLIST) {
-    row->bar = (uint32_t)hk_max(row->floor, guess_bar(auction, plain, row));
-  }
-  const float low = hk_weight_of_grade(row->bar);
-  const float high = hk_weight_of_grade(row->bidder.ceiling);
-  int room = SHORTLIST;
-  for (int64_t slot = row->slots.begin; slot < row->slots.end && room > 0; slot += CHUNK) {
-    float buffer[CHUNK];
-    const int count = (int)hk_min(row->slots.end - slot, CHUNK);
-    const float *weights = load_chunk(auction, plain, slot, count, buffer);
-    for (uint64_t mask = sift(weights, count, low, high); mask; mask &= mask - 1, room--) {
-      const int64_t v = hk_id(indices, slot + __builtin_ctzll(mask));
-      __builtin_prefetch(&auction->offers[hk_in_range(v, indices->bound) ? v : 0]);
+// Empties the list into its rows' best bids.
+HK_ALWAYS_INLINE void weigh(const hk_auction *auction, hk_order order, shortlist *list) {
+  for (int i = 0; i < list->count; i++) {
+    const struct candidate edge = list->entries[i];
+    hk_bid *best = &edge.row->best;
+    const uint64_t held = hk_load_word(&auction->offers[edge.end]);
+    if (!order.exact) {
+      // As below, but without a branch, which would be mispredicted.
+      const uint64_t accepted = edge.bid.offer & -(uint64_t)(edge.bid.offer > held);
+      best->offer = accepted > best->offer ? accepted : best->offer;
+    } else if (hk_outbids(order, edge.bid, *best) &&
+               hk_would_accept(auction, order, edge.end, held, edge.bid)) {
+      *best = edge.bid;
     }
   }
+  list->count = 0;
 }
 
-// The best bid that would be accepted among the grades from `floor` to `ceiling`, if any.
-HK_ALWAYS_INLINE hk_bid find_bid(const hk_auction *auction, bool plain, hk_order order,
-                                 const search *row, uint32_t floor, uint32_t ceiling) {
+// Lists the row's edges from its bar to its ceiling, except those that its best bid outbids.
+HK_ALWAYS_INLINE void list_row(const hk_auction *auction, bool plain, hk_order order, search *row,
+                               shortlist *list) {
   const hk_ids *indices = &auction->job.graph.indices;
   const uint32_t u = row->bidder.vertex;
-  const float high = hk_weight_of_grade(ceiling);
-  hk_bid best = {HK_NO_OFFER, 0};
+  const float high = hk_weight_of_grade(row->bidder.ceiling);
   for (int64_t slot = row->slots.begin; slot < row->slots.end; slot += CHUNK) {
     float buffer[CHUNK];
     const int count = (int)hk_min(row->slots.end - slot, CHUNK);
     const float *weights = load_chunk(auction, plain, slot, count, buffer);
-    const float low = hk_weight_of_grade((uint32_t)hk_max(floor, hk_grade_of_offer(best.offer)));
+    const hk_bid best = row->best;
+    const float low = hk_weight_of_grade(hk_max(row->bar, hk_grade_of_offer(best.offer)));
+    int end = list->count;
     for (uint64_t mask = sift(weights, count, low, high); mask; mask &= mask - 1) {
       const int i = __builtin_ctzll(mask);
       const int64_t v = hk_id(indices, slot + i);
       if (isnan(weights[i])) (void)hk_checked_weight(auction, slot + i);
       if (isnan(weights[i]) || !hk_in_range(v, indices->bound) || v == u) continue;
       const hk_bid bid = hk_make_bid(auction, order, u, v, hk_grade(weights[i]), slot + i);
-      const uint64_t held = hk_load_word(&auction->offers[v]);
-      if (order.exact) {
-        if (hk_outbids(order, bid, best) && hk_would_accept(auction, order, v, held, bid))
-          best = bid;
-      } else {
-        // The same without a branch, which would wait for the offer and then be mispredicted.
-        const uint64_t accepted = bid.offer & -(uint64_t)(bid.offer > held);
-        best.offer = accepted > best.offer ? accepted : best.offer;
-      }
+      if (!hk_outbids(order, bid, best)) continue;
+      __builtin_prefetch(&auction->offers[v]);
+      list->entries[end++] = (struct candidate){bid, row, (uint32_t)v};
     }
-  }
-  return best;
-}
-
-// Searches from the bar up, then from the floor, and then the rest.
-HK_ALWAYS_INLINE hk_bid search_row(const hk_auction *auction, bool plain, hk_order order,
-                                   const search *row) {
-  uint32_t low = row->bar;
-  uint32_t high = row->bidder.ceiling;
-  for (;;) {
-    const hk_bid bid = find_bid(auction, plain, order, row, low, high);
-    if (bid.offer != HK_NO_OFFER || low == HK_LOWEST_GRADE) return bid;
-    high = low - 1;
-    low = low > row->floor ? row->floor : HK_LOWEST_GRADE;
+    list->count = end;
+    if (end > MOST_WAITING) weigh(auction, order, list);
   }
 }
 
@@ -178,47 +174,55 @@ HK_ALWAYS_INLINE void prefetch_row(const hk_auction *auction, bool plain, hk_ran
   }
 }
 
-// Has each of the party bid once, and replaces it by those who have to bid next. The first
-// `num_displaced` have bid before. Returns the new number.
+// Has each of the party bid once, and replaces it by those who have to bid next. Returns their
+// number.
 HK_ALWAYS_INLINE int advance_as(const hk_auction *auction, bool plain, hk_order order,
-                                hk_waiting_room *room, hk_bidder *party, int count,
-                                int num_displaced) {
+                                hk_waiting_room *room, member *party, int count) {
   search rows[PARTY_SIZE];
+  bool guesses[PARTY_SIZE];
   int num_rows = 0;
-  for (int i = 0; i < count; i++) {
-    const hk_range slots = hk_row_slots(&auction->job.graph, party[i].vertex);
-    if (i < num_displaced && slots.begin < slots.end) {
-      if (slots.end - slots.begin > room->limit) {
-        room->bidders[room->count++] = party[i];
-        continue;
-      }
-      prefetch_row(auction, plain, slots);
+  for (const member *one = party; one < party + count; one++) {
+    const hk_range slots = hk_row_slots(&auction->job.graph, one->bidder.vertex);
+    if (one->state == DISPLACED && slots.end - slots.begin > room->limit) {
+      room->bidders[room->count++] = one->bidder;
+      continue;
     }
-    rows[num_rows++] = (search){party[i], slots, hk_floor(auction, party[i])};
+    if (one->state == DISPLACED) prefetch_row(auction, plain, slots);
+    guesses[num_rows] = one->state != DISAPPOINTED && slots.end - slots.begin > SHORT_ROW;
+    rows[num_rows++] = (search){one->bidder, slots, hk_floor(auction, one->bidder)};
   }
-  for (int i = 0; i < num_rows; i++) look_ahead(auction, plain, &rows[i]);
-  count = 0;
+  shortlist list;
+  list.count = 0;
   for (int i = 0; i < num_rows; i++) {
-    const hk_bid bid = search_row(auction, plain, order, &rows[i]);
-    if (bid.offer == HK_NO_OFFER) continue;
-    hk_bidder next = rows[i].bidder;
-    const bool goes_on = hk_place_bid(auction, order, &next, bid);
+    if (guesses[i]) rows[i].bar = hk_max(rows[i].bar, guess_bar(auction, plain, &rows[i]));
+    list_row(auction, plain, order, &rows[i], &list);
+  }
+  weigh(auction, order, &list);
+  count = 0;
+  for (const search *row = rows; row < rows + num_rows; row++) {
+    if (row->best.offer == HK_NO_OFFER) {
+      party[count] = (member){{row->bidder.vertex, row->bar - 1}, DISAPPOINTED};
+      count += row->bar > HK_LOWEST_GRADE;
+      continue;
+    }
+    hk_bidder next = row->bidder;
+    const bool goes_on = hk_place_bid(auction, order, &next, row->best);
     const uint32_t vertex = goes_on ? next.vertex : 0;
     hk_prefetch_id(&auction->job.graph.indptr, vertex);
     __builtin_prefetch(&auction->offers[vertex]);
-    party[count] = next;
+    party[count] = (member){next, DISPLACED};
     count += goes_on;
   }
   return count;
 }
 
-static int advance(hk_hall *hall, hk_bidder *party, int count, int num_displaced) {
+static int advance(hk_hall *hall, member *party, int count) {
   const hk_auction auction = hall->auction;  // which no store can alias
   if (hk_has_plain_weights(&auction.job)) {
     const hk_order order = {hall->order.ties, .exact = false};
-    return advance_as(&auction, true, order, &hall->room, party, count, num_displaced);
+    return advance_as(&auction, true, order, &hall->room, party, count);
   }
-  return advance_as(&auction, false, hall->order, &hall->room, party, count, num_displaced);
+  return advance_as(&auction, false, hall->order, &hall->room, party, count);
 }
 
 static bool all_in_range(const hk_ids *ids, hk_range slots) {
@@ -247,21 +251,21 @@ static void start(hk_hall *hall, hk_range rows) {
         break;
     }
   }
-  hk_bidder party[PARTY_SIZE];
+  member party[PARTY_SIZE];
   int count = 0;
   for (int64_t u = rows.begin; u < rows.end || count > 0;) {
-    const int num_displaced = count;
     for (; u < rows.end && count < PARTY_SIZE; u++) {
-      party[count] = (hk_bidder){(uint32_t)u, HK_HIGHEST_GRADE};
+      party[count] = (member){{(uint32_t)u, HK_HIGHEST_GRADE}, FRESH};
       const hk_range own = hk_row_slots(graph, u);
       count += (own.begin < own.end) & (hk_load_word(&auction->offers[u]) != HK_PAIRED);
     }
-    count = advance(hall, party, count, num_displaced);
+    count = advance(hall, party, count);
   }
 }
 
 static void resume(hk_hall *hall, hk_bidder bidder) {
-  while (advance(hall, &bidder, 1, 1) > 0) {
+  member one = {bidder, DISPLACED};
+  while (advance(hall, &one, 1) > 0) {
   }
 }
 
