@@ -52,8 +52,8 @@ static hk_status find_row(hk_frame *frame, const hk_view *indptr, int64_t slot, 
 }
 
 // "indices[17] is 99 (row 3)", with as much of that as applies.
-static hk_status describe_entry(hk_frame *frame, hk_subject subject, uint32_t parameter,
-                                int64_t position, hk_text *text) {
+static hk_status describe_entry(hk_frame *frame, hk_rule rule, uint32_t parameter, int64_t position,
+                                hk_text *text) {
   const hk_slot *slot = &frame->slots[parameter];
   if (slot->view.shape.num_axes > 0) hk_append(text, "[%" PRId64 "]", position);
   if (slot->view.type.code == kDLInt) {
@@ -70,7 +70,8 @@ static hk_status describe_entry(hk_frame *frame, hk_subject subject, uint32_t pa
     HK_TRY(hk_read_back(frame, &copy, hk_row(&reals, position), hk_real_bytes(reals.type)));
     hk_append(text, " is %g", hk_load_real(reals.type, (const char *)&copy, 0));
   }
-  int64_t row = subject == HK_ABOUT_OFFSET ? hk_max(position - 1, 0) : -1;
+  if (rule == HK_RULE_RANGES_START || rule == HK_RULE_RANGES_RISE) return HK_OK;
+  int64_t row = hk_rule_subject(rule) == HK_ABOUT_OFFSET ? hk_max(position - 1, 0) : -1;
   if (slot->indptr) HK_TRY(find_row(frame, &slot->indptr->view, position, &row));
   if (row >= 0) hk_append(text, " (row %" PRId64 ")", row);
   return HK_OK;
@@ -89,7 +90,7 @@ static hk_status explain(hk_frame *frame, hk_rule rule, uint32_t parameter, int6
   } else if (subject == HK_ABOUT_ARGUMENT || position >= slot->view.num_rows) {
     hk_append(&text, " does not fit the graph");
   } else {
-    HK_TRY(describe_entry(frame, subject, parameter, position, &text));
+    HK_TRY(describe_entry(frame, rule, parameter, position, &text));
   }
   if (rule == HK_RULE_ID_RANGE) {
     hk_append(&text, "; ids must be in [0, ");
@@ -98,6 +99,11 @@ static hk_status explain(hk_frame *frame, hk_rule rule, uint32_t parameter, int6
     } else {
       hk_append(&text, "2^63 - 1)");
     }
+  } else if (rule == HK_RULE_IN_RANGES) {
+    const hk_view *ranges = &slot->ranges->view;
+    int64_t bound = 0;
+    HK_TRY(read_entry(frame, ranges, ranges->num_rows - 1, &bound));
+    hk_append(&text, "; ids must be in [0, %" PRId64 "), for ranges", bound);
   } else {
     hk_append(&text, "; %s", hk_describe_rule(rule));
   }

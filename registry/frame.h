@@ -19,6 +19,7 @@ typedef struct hk_slot {
   const char *bound_meaning;
   const struct hk_slot *indptr;  // of the graph for whose slots it has entries; else NULL
   int64_t num_slots;             // of the graph whose indptr it is
+  const struct hk_slot *ranges;  // of ids that a partition's ranges bound
 } hk_slot;
 
 typedef struct hk_scratch_block {

@@ -93,6 +93,11 @@ hk_status hk_input_edge_ids(hk_frame *frame, int param, const hk_ids *slots,
   return hk_given(frame, param) ? hk_require_same_type(frame, edge_ids, typed_like) : HK_OK;
 }
 
+hk_status hk_input_ranges(hk_frame *frame, int param, const hk_ids *ids, hk_ids *ranges) {
+  frame->slots[ids->parameter].ranges = &frame->slots[param];
+  return hk_input_ids(frame, param, ranges);
+}
+
 hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph) {
   *graph = (hk_csr){0};
   HK_TRY(hk_input_ids(frame, indptr, &graph->indptr));

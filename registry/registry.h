@@ -128,6 +128,8 @@ hk_status hk_input_ids_beside(hk_frame *frame, int param, const hk_ids *other, h
 // An optional map from the positions of `slots` to edge ids, which have the type of `typed_like`.
 hk_status hk_input_edge_ids(hk_frame *frame, int param, const hk_ids *slots,
                             const hk_ids *typed_like, hk_ids *edge_ids);
+// A partition's ranges, whose last entry messages quote as the bound of `ids`.
+hk_status hk_input_ranges(hk_frame *frame, int param, const hk_ids *ids, hk_ids *ranges);
 // A graph with no edge ids.
 hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph);
 // Refuses per-edge values that lack a row for some edge; given a map, it bounds the map instead.

@@ -107,7 +107,7 @@ TEST_P(BadDestination, OfAnotherShapeOrTypeIsRefusedAndUntouched) {
   ForEachSample([](const Sample &sample, const Outcome &plain) {
     for (const auto &[name, value] : Destinations(sample, plain)) {
       const DLDataType dtype = value.array.dtype;
-      const DLDataType sibling = value.array.holds_ids() ? kInt64 : kFloat64;
+      const DLDataType sibling = dtype == kInt64 ? kInt32 : dtype == kInt32 ? kInt64 : kFloat64;
       Shape longer = value.array.shape, shorter = longer, deeper = longer;
       longer.back()++;
       shorter.front()--;

@@ -155,6 +155,26 @@ std::vector<Sample> MakeWalkSamples(SampleSet set) {
   };
 }
 
+// On CUDA, many parts take a path of their own.
+std::vector<Sample> MakePartitionSamples(SampleSet set) {
+  const DLDataType type = set == SampleSet::kWideIds ? kInt64 : kInt32;
+  const int64_t count = set == SampleSet::kLarge ? 70000 : 5000;
+  const Args ids = {{"ids", Ids(Random(1).Permutation(count), type)}};
+  const Args by_remainder = ids.With({{"num_parts", 7}, {"num_ids", count}});
+  const Args by_ranges = ids.With("ranges", Ids({0, 40, 40, count / 2, count}, type));
+  const Array three_ranges = Ids({0, 9, 9 + count, 20 + count}, type);
+
+  return {
+      {"partition.permutation", by_remainder},
+      {"partition.permutation", by_remainder.With("num_parts", 3000)},
+      {"partition.permutation", by_ranges, {"ranges"}},
+      {"partition.to_global", by_remainder.With({{"part", 2}, {"num_ids", 7 * count}})},
+      {"partition.to_global", ids.With({{"part", 1}, {"ranges", three_ranges}}), {"ranges"}},
+      {"partition.to_local", by_remainder},
+      {"partition.to_local", by_ranges, {"ranges"}},
+  };
+}
+
 }  // namespace
 
 Sample Sample::ReadingPartOf(std::set<std::string> tensors) const {
@@ -182,6 +202,7 @@ const std::vector<Sample> &Samples(SampleSet set) {
   if (!made.count(set)) {
     made[set] = MakeSamples(set);
     for (const Sample &sample : MakeWalkSamples(set)) made[set].push_back(sample);
+    for (const Sample &sample : MakePartitionSamples(set)) made[set].push_back(sample);
   }
   return made[set];
 }
