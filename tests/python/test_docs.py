@@ -10,7 +10,9 @@ import hopkit
 ROOT = Path(__file__).resolve().parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sampling.md", "docs/walks.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/sampling.md", "docs/walks.md", "docs/partition.md"]
+)
 def test_the_example_prints_what_it_says(page, capsys):
     example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1]
     exec(example, {})
