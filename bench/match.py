@@ -1,7 +1,8 @@
 """Matching for coarsening, beside a plain-torch loop on a GPU and DGL and torch-cluster on the CPU.
 
 Each time is of a whole call. The weighted result is checked to be the greedy matching, and every
-other to be maximal. A CPU peer that is not installed is left out.
+other to be maximal. A CPU peer that is not installed is left out. The `asymmetric` column has
+another weight in each direction of an edge.
 """
 
 from __future__ import annotations
@@ -100,7 +101,11 @@ def compare(case: Case, weighted: bool) -> Row:
     quality = case.judge(ours(), "hopkit", greedy=weighted)[weighted]
     row: Row = {"graph": case.name, "hopkit": case.time(ours)}
     if weighted:
-        row["hopkit, f64"] = case.time(partial(case.match, case.w.double()))
+        unequal = torch.rand_like(case.w)
+        case.judge(case.match(unequal), "hopkit")
+        require(torch.equal(case.match(case.w.double()), ours()), "hopkit: f64 differs")
+        row["f64"] = case.time(partial(case.match, case.w.double()))
+        row["asymmetric"] = case.time(partial(case.match, unequal))
     peers: dict[str, Callable[[], torch.Tensor]] = {}
     if not case.w.is_cuda:
         peers.update(cpu_peers(case, weighted))

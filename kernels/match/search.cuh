@@ -7,6 +7,9 @@
 
 namespace hk {
 
+// On an H100, 8 spills registers and is up to 30% slower.
+constexpr int kEdgesPerLane = 4;
+
 struct Search {
   int64_t begin;
   int length;
@@ -15,9 +18,8 @@ struct Search {
 };
 
 // Edges that one lane holds at once. One that cannot be bid on has the grade 0.
-template <int kCount>
 struct Edges {
-  uint32_t ends[kCount], grades[kCount];
+  uint32_t ends[kEdgesPerLane], grades[kEdgesPerLane];
 };
 
 // Reports what is wrong with a slot, out of the way of the loop that found it.
@@ -33,21 +35,21 @@ __device__ __noinline__ inline float load_any_weight(const hk_auction &auction, 
 
 // Loads and checks every kStride-th slot from `slot`, of the `left` that there are. Each choice of
 // types has a loop of its own, so that all the loads are in flight together.
-template <bool kExact, int kStride, int kCount>
+template <bool kExact, int kStride>
 __device__ void load_edges(const hk_auction &auction, hk_bidder bidder, int64_t slot, int left,
-                           Edges<kCount> &edges) {
+                           Edges &edges) {
   using Weight = std::conditional_t<kExact, double, float>;
   const hk_csr &graph = auction.job.graph;
   const hk_matrix &w = auction.job.w.values;
   const auto each = [&](auto load) {
 #pragma unroll
-    for (int j = 0; j < kCount; j++) {
+    for (int j = 0; j < kEdgesPerLane; j++) {
       if (j * kStride < left) load(j, j * kStride);
     }
   };
-  float weights[kCount] = {};
+  float weights[kEdgesPerLane] = {};
 #pragma unroll
-  for (int j = 0; j < kCount; j++) edges.ends[j] = bidder.vertex;
+  for (int j = 0; j < kEdgesPerLane; j++) edges.ends[j] = bidder.vertex;
   if (graph.indices.wide) {
     const uint64_t *ids = static_cast<const uint64_t *>(graph.indices.data) + slot;
     each([&](int j, int i) { edges.ends[j] = min(__ldg(ids + i), uint64_t{UINT32_MAX}); });
@@ -61,7 +63,7 @@ __device__ void load_edges(const hk_auction &auction, hk_bidder bidder, int64_t 
     const Weight *values = reinterpret_cast<const Weight *>(w.data) + slot;
     each([&](int j, int i) { weights[j] = static_cast<float>(__ldg(values + i)); });
   } else {
-    int64_t rows[kCount];
+    int64_t rows[kEdgesPerLane];
     each([&](int j, int i) { rows[j] = hk_edge_id(&graph.edge_ids, slot + i); });
     each([&](int j, int) {
       const Weight *value = reinterpret_cast<const Weight *>(hk_row(&w, rows[j]));
@@ -70,14 +72,14 @@ __device__ void load_edges(const hk_auction &auction, hk_bidder bidder, int64_t 
   }
   bool sound = true;
 #pragma unroll
-  for (int j = 0; j < kCount; j++) {
+  for (int j = 0; j < kEdgesPerLane; j++) {
     const bool valid = edges.ends[j] < static_cast<uint32_t>(graph.num_rows) && !isnan(weights[j]);
     const uint32_t grade = hk_grade(weights[j]);
     edges.grades[j] =
         valid && edges.ends[j] != bidder.vertex && grade <= bidder.ceiling ? grade : 0;
     sound &= valid;
   }
-  for (int i = 0; !sound && i < min(left, kCount * kStride); i += kStride) {
+  for (int i = 0; !sound && i < min(left, kEdgesPerLane * kStride); i += kStride) {
     report_slot(auction, slot + i);
   }
 }
@@ -121,7 +123,7 @@ __device__ hk_bid team_best(hk_bid bid) {
 //
 // Looking up an offer costs far more than loading an edge. So each lane first tries its heaviest
 // edge, and then only those that could still beat the team's best.
-template <bool kExact, int kLanes, int kCount>
+template <bool kExact, int kLanes>
 __device__ hk_bid find_bid(const hk_auction &auction, hk_shuffle ties, const Search &search) {
   const hk_order order = {ties, kExact};
   const auto any = [](bool holds) { return kLanes == 1 ? holds : __any_sync(kWholeWarp, holds); };
@@ -131,15 +133,15 @@ __device__ hk_bid find_bid(const hk_auction &auction, hk_shuffle ties, const Sea
     const hk_bid bid = hk_make_bid(&auction, order, search.bidder.vertex, v, grade, slot);
     if (hk_outbids(order, bid, best) && hk_would_accept(&auction, order, v, held, bid)) best = bid;
   };
-  for (int at = lane() % kLanes; any(at < search.length); at += kLanes * kCount) {
+  for (int at = lane() % kLanes; any(at < search.length); at += kLanes * kEdgesPerLane) {
     const int64_t slot = search.begin + at;
-    Edges<kCount> edges;
+    Edges edges;
     load_edges<kExact, kLanes>(auction, search.bidder, slot, search.length - at, edges);
     if (kLanes > 1) {
       uint32_t top = 0, second = 0, end = 0;
       int place = 0;
 #pragma unroll
-      for (int j = 0; j < kCount; j++) {
+      for (int j = 0; j < kEdgesPerLane; j++) {
         second = max(second, min(top, edges.grades[j]));
         if (edges.grades[j] > top) top = edges.grades[j], end = edges.ends[j], place = j;
       }
@@ -147,13 +149,13 @@ __device__ hk_bid find_bid(const hk_auction &auction, hk_shuffle ties, const Sea
       bar = max(bar, team_max<kLanes>(hk_grade_of_offer(best.offer)));
       if (!any(second >= bar)) continue;
     }
-    uint64_t held[kCount];
+    uint64_t held[kEdgesPerLane];
 #pragma unroll
-    for (int j = 0; j < kCount; j++) {
+    for (int j = 0; j < kEdgesPerLane; j++) {
       held[j] = edges.grades[j] >= bar ? hk_load_word(&auction.offers[edges.ends[j]]) : HK_PAIRED;
     }
 #pragma unroll
-    for (int j = 0; j < kCount; j++) {
+    for (int j = 0; j < kEdgesPerLane; j++) {
       if (edges.grades[j] < hk_grade_of_offer(held[j])) continue;
       consider(edges.ends[j], edges.grades[j], held[j], slot + j * kLanes);
     }

@@ -6,41 +6,16 @@
 #include "kernels/match/labels.cuh"
 #include "kernels/match/search.cuh"
 
-#ifndef LONE
-#define LONE 8
-#endif
-#ifndef LONE_COUNT
-#define LONE_COUNT 8
-#endif
-#ifndef TEAM_SLOTS
-#define TEAM_SLOTS 128
-#endif
-#ifndef TEAM
-#define TEAM 8
-#endif
-#ifndef PER_LANE
-#define PER_LANE 8
-#endif
-#ifndef HUB
-#define HUB 8192
-#endif
-#ifndef SHARE
-#define SHARE 2048
-#endif
-#ifndef RESIDENT
-#define RESIDENT 4
-#endif
-
 namespace {
 
 using namespace hk;
 
 // Measured on an H100. The longest rows that a lane, a team and a warp search:
-constexpr int kLaneSlots = LONE, kTeamSlots = TEAM_SLOTS, kWarpSlots = HUB;
-constexpr int kTeamLanes = TEAM, kEdgesPerLane = PER_LANE, kResidentBlocks = RESIDENT;
+constexpr int kLaneSlots = 8, kTeamSlots = 64, kWarpSlots = 8192;
+constexpr int kTeamLanes = 8, kResidentBlocks = 4;
 // The least work in a share, and the least slots in a piece of a hub. Both grow in a dense graph,
 // which keeps scratch in proportion to the vertices.
-constexpr int64_t kShareSlots = SHARE, kPieceSlots = 1024;
+constexpr int64_t kShareSlots = 2048, kPieceSlots = 1024;
 
 struct Piece {
   hk_bidder bidder;
@@ -84,7 +59,7 @@ __device__ void search_in_teams(const hk_auction &auction, hk_shuffle ties, bool
                      theirs(own.floor),
                      {theirs(own.bidder.vertex), theirs(own.bidder.ceiling)}};
     if (owner < 0) search = {0, 0, HK_HIGHEST_GRADE};
-    hk_bid found = find_bid<kExact, kLanes, kEdgesPerLane>(auction, ties, search);
+    hk_bid found = find_bid<kExact, kLanes>(auction, ties, search);
     if (kTeams > 1) found = bid_of_lane<kExact>(found, turn * kLanes);
     if (wants && turn >= 0 && turn < kTeams) bid = found;
   }
@@ -112,7 +87,7 @@ __device__ void run_chains(const State &state, hk_shuffle ties, int side, bool a
       }
     }
     hk_bid bid = {HK_NO_OFFER};
-    if (own.length <= kLaneSlots) bid = find_bid<kExact, 1, LONE_COUNT>(auction, ties, own);
+    if (own.length <= kLaneSlots) bid = find_bid<kExact, 1>(auction, ties, own);
     if (__any_sync(kWholeWarp, own.length > kLaneSlots)) {
       const bool is_long = own.length > kTeamSlots;
       search_in_teams<kExact, kTeamLanes>(auction, ties, own.length > kLaneSlots && !is_long, own,
@@ -132,7 +107,7 @@ __device__ void search_piece(const State &state, hk_shuffle ties, Piece *piece) 
   const int64_t begin = slots.begin + piece->number * state.piece_slots;
   const Search search = {begin, int(hk_min(slots.end - begin, state.piece_slots)), HK_LOWEST_GRADE,
                          piece->bidder};
-  const hk_bid best = find_bid<kExact, 32, kEdgesPerLane>(auction, ties, search);
+  const hk_bid best = find_bid<kExact, 32>(auction, ties, search);
   if (lane() == 0) piece->best = best;
 }
 

@@ -113,13 +113,14 @@ HK_SHARED bool hk_would_accept(const hk_auction *auction, hk_order order, uint32
 HK_SHARED uint64_t hk_place_exactly(const hk_auction *auction, hk_order order, uint32_t u,
                                     uint32_t v, hk_bid bid) {
   uint64_t *word = &auction->offers[v];
+  uint64_t held = hk_load_word(word);
 #ifdef __CUDA_ARCH__
   __stcg(&auction->exact_weights[u], bid.weight);
   __threadfence();
 #else
   __atomic_store(&auction->exact_weights[u], &bid.weight, __ATOMIC_RELAXED);
 #endif
-  for (uint64_t held = hk_load_word(word); hk_would_accept(auction, order, v, held, bid);) {
+  while (hk_would_accept(auction, order, v, held, bid)) {
     const uint64_t expected = held;
 #ifdef __CUDA_ARCH__
     held = atomicCAS((unsigned long long *)word, expected, bid.offer);
