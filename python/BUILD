@@ -14,7 +14,7 @@ cc_binary(
 )
 
 SOURCES = glob([
-    "hopkit/*.py",
+    "hopkit/**/*.py",
     "hopkit/*.pyi",
 ]) + ["hopkit/py.typed"]
 
@@ -29,6 +29,6 @@ genrule(
         "package/hopkit/_core.abi3.so",
         "package/hopkit/libhopkit.so",
     ],
-    cmd = "cp $(SRCS) $(RULEDIR)/package/hopkit",
+    cmd = "set -- $(OUTS); for source in $(SRCS); do cp $$source $$1; shift; done",
     visibility = ["//visibility:public"],
 )

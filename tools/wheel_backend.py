@@ -76,8 +76,9 @@ def _package() -> dict[str, bytes]:
         status = subprocess.call([*_bazel(), *startup, "build", *options, "//python:package"])
         if status != 0:
             raise SystemExit(status)  # the reason has been printed, and a traceback would bury it
-        package = Path(scratch, "bin/python/package/hopkit")
-        return {f"hopkit/{path.name}": path.read_bytes() for path in sorted(package.iterdir())}
+        root = Path(scratch, "bin/python/package")
+        files = sorted(filter(Path.is_file, root.rglob("*")))
+        return {str(path.relative_to(root)): path.read_bytes() for path in files}
 
 
 def _record(files: dict[str, bytes]) -> bytes:

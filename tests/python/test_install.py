@@ -27,6 +27,7 @@ wheel = importlib.metadata.distribution("hopkit")
 assert wheel.version == hopkit.__version__
 assert "Tag: cp310-abi3-linux" in wheel.read_text("WHEEL")
 assert {"py.typed", "_core.pyi", "LICENSE"} <= {file.name for file in wheel.files}
+assert "hopkit/distributed/__init__.py" in map(str, wheel.files)
 """
 
 
