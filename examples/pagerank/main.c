@@ -1,5 +1,5 @@
-// The demo host: loads the hopkit plugin, reads a graph, prints its PageRank, and samples around
-// its top nodes.
+// The demo host: loads the hopkit plugin, reads a graph, prints its PageRank, samples around its
+// top nodes, and coarsens and partitions it.
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -8,8 +8,10 @@
 #include <string.h>
 
 #include "examples/pagerank/graph.h"
+#include "examples/pagerank/levels.h"
 #include "examples/pagerank/neighbors.h"
 #include "examples/pagerank/pagerank.h"
+#include "examples/pagerank/parts.h"
 #include "examples/pagerank/plugin.h"
 #include "examples/pagerank/reader.h"
 #include "examples/pagerank/support.h"
@@ -19,8 +21,8 @@ static const char usage[] =
     "usage: pagerank [--device cpu|cuda] [--top K] [FILE]\n"
     "\n"
     "Prints the nodes with the highest PageRank, the sizes of mini-batches sampled from them,\n"
-    "and their PinSAGE neighbours. FILE is an edge list (SNAP, CSV, TSV) or a Matrix Market\n"
-    "file; with none, a graph is generated.\n"
+    "their PinSAGE neighbours, and how the graph coarsens and partitions. FILE is an edge list\n"
+    "(SNAP, CSV, TSV) or a Matrix Market file; with none, a graph is generated.\n"
     "\n"
     "  --device cpu|cuda  where to compute (default: the GPU if there is one)\n"
     "  --top K            how many nodes to print (default: 10)\n"
@@ -122,7 +124,7 @@ static bool run(const options *chosen, graph *input, ranking *result) {
          chosen->path ? "read" : "generate", 1e3 * result->prepare_seconds);
   const bool ok = print_neighborhoods(&host, input, by_rank, chosen->top);
   free(by_rank);
-  if (!ok) return false;
+  if (!ok || !print_levels(&host, input) || !print_parts(&host, input)) return false;
   return (fflush(stdout) == 0 && !ferror(stdout)) || FAIL("cannot write: %s", strerror(errno));
 }
 

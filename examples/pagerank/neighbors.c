@@ -12,24 +12,9 @@ enum { NUM_LAYERS = 3, FANOUT = 10, NODES_PER_TARGET = 100, MOST_TARGETS = 1000 
 enum { NUM_WALKS = 1000, NUM_STEPS = 3, MOST_LISTED = 10, NUM_NEIGHBORS = 5 };
 static const double stop_probability = 0.5;
 
-// Positions among the results of graph.coo_to_csr, sample.block and pinsage.neighbors.
-enum { INDPTR, INDICES };
+// Positions among the results of sample.block and pinsage.neighbors.
 enum { BLOCK_NODES, BLOCK_INDPTR, BLOCK_INDICES };
 enum { VISITED, OWNERS, VISITS, NUM_COLUMNS };
-
-static bool build_csr(const plugin *host, const graph *input, hk_outcome *csr) {
-  hk_outcome rows = {0};
-  hk_outcome cols = {0};
-  bool ok = plugin_upload(host, input->targets, kDLInt, 64, input->num_edges, &rows) &&
-            plugin_upload(host, input->sources, kDLInt, 64, input->num_edges, &cols);
-  const hk_arg args[] = {hk_tensor("rows", result_of(&rows, 0)),
-                         hk_tensor("cols", result_of(&cols, 0)),
-                         hk_int("num_rows", input->num_nodes)};
-  ok = ok && plugin_call(host, "graph.coo_to_csr", args, COUNT_OF(args), csr);
-  hk_release(&rows);
-  hk_release(&cols);
-  return ok;
-}
 
 // Each layer's nodes are the next one's targets, and never leave the device.
 static bool print_layers(const plugin *host, const hk_outcome *csr, int64_t *batch,
@@ -38,8 +23,8 @@ static bool print_layers(const plugin *host, const hk_outcome *csr, int64_t *bat
   bool ok = plugin_upload(host, batch, kDLInt, 64, batch_size, &targets);
   printf("  %-9s", method);
   for (int layer = 0; ok && layer < NUM_LAYERS; layer++) {
-    const hk_arg args[] = {hk_tensor("indptr", result_of(csr, INDPTR)),
-                           hk_tensor("indices", result_of(csr, INDICES)),
+    const hk_arg args[] = {hk_tensor("indptr", result_of(csr, CSR_INDPTR)),
+                           hk_tensor("indices", result_of(csr, CSR_INDICES)),
                            hk_tensor("targets", result_of(&targets, BLOCK_NODES)),
                            hk_int("fanout", FANOUT),
                            hk_int("key", KEY),
@@ -83,8 +68,8 @@ static bool print_pinsage(const plugin *host, const hk_outcome *csr, const graph
   hk_outcome uploaded = {0};
   hk_outcome results = {0};
   bool ok = plugin_upload(host, starts, kDLInt, 64, num_starts, &uploaded);
-  const hk_arg args[] = {hk_tensor("indptr", result_of(csr, INDPTR)),
-                         hk_tensor("indices", result_of(csr, INDICES)),
+  const hk_arg args[] = {hk_tensor("indptr", result_of(csr, CSR_INDPTR)),
+                         hk_tensor("indices", result_of(csr, CSR_INDICES)),
                          hk_tensor("starts", result_of(&uploaded, 0)),
                          hk_int("key", KEY),
                          hk_int("num_walks", NUM_WALKS),
@@ -116,7 +101,7 @@ bool print_neighborhoods(const plugin *host, const graph *input, int64_t *by_ran
   if (num_listed > input->num_nodes) num_listed = input->num_nodes;
 
   hk_outcome csr = {0};
-  if (!build_csr(host, input, &csr)) return false;
+  if (!plugin_upload_csr(host, input, &csr)) return false;
   printf("sample of %d layers from the top %" PRId64 ", at fanout %d (vertices / edges):\n",
          NUM_LAYERS, batch_size, FANOUT);
   const bool ok = print_layers(host, &csr, by_rank, batch_size, "neighbors") &&

@@ -48,6 +48,20 @@ bool plugin_upload(const plugin *self, void *data, DLDataTypeCode code, int bits
   return plugin_call(self, "runtime.copy", &arg, 1, outcome);
 }
 
+bool plugin_upload_csr(const plugin *self, const graph *input, hk_outcome *csr) {
+  hk_outcome rows = {0};
+  hk_outcome cols = {0};
+  bool ok = plugin_upload(self, input->targets, kDLInt, 64, input->num_edges, &rows) &&
+            plugin_upload(self, input->sources, kDLInt, 64, input->num_edges, &cols);
+  const hk_arg args[] = {hk_tensor("rows", result_of(&rows, 0)),
+                         hk_tensor("cols", result_of(&cols, 0)),
+                         hk_int("num_rows", input->num_nodes)};
+  ok = ok && plugin_call(self, "graph.coo_to_csr", args, COUNT_OF(args), csr);
+  hk_release(&rows);
+  hk_release(&cols);
+  return ok;
+}
+
 bool plugin_download(const plugin *self, const DLTensor *source, void *data) {
   const DLTensor out = {data, cpu, source->ndim, source->dtype, source->shape, NULL, 0};
   const hk_arg args[] = {hk_tensor("source", source), hk_tensor("out", &out)};

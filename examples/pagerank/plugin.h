@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+#include "examples/pagerank/graph.h"
 #include "hopkit/host.h"
 
 typedef struct plugin {
@@ -25,6 +26,10 @@ bool plugin_call_on_cpu(const plugin *self, const char *op, const hk_arg *args, 
 // Copies a vector to the device, as the outcome's first value.
 bool plugin_upload(const plugin *self, void *data, DLDataTypeCode code, int bits, int64_t length,
                    hk_outcome *outcome);
+
+// Builds on the device the CSR in which a node's row lists the sources of its edges.
+enum { CSR_INDPTR, CSR_INDICES };
+bool plugin_upload_csr(const plugin *self, const graph *input, hk_outcome *csr);
 
 // `data` has room for the whole tensor.
 bool plugin_download(const plugin *self, const DLTensor *source, void *data);

@@ -33,6 +33,10 @@ void *reallocate(void *array, size_t count, size_t item_bytes) {
   return or_exit(fits ? realloc(array, (count ? count : 1) * item_bytes) : NULL);
 }
 
+double percent(int64_t part, int64_t whole) {
+  return whole ? 100 * (double)part / (double)whole : 0;
+}
+
 double now(void) {
   struct timespec time;
   (void)clock_gettime(CLOCK_MONOTONIC, &time);

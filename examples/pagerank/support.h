@@ -21,6 +21,9 @@ __attribute__((format(printf, 3, 4))) void report(const char *path, int64_t line
 void *allocate(size_t count, size_t item_bytes);
 void *reallocate(void *array, size_t count, size_t item_bytes);
 
+// 0 if the whole is.
+double percent(int64_t part, int64_t whole);
+
 // Seconds on a monotonic clock.
 double now(void);
 

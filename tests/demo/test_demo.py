@@ -1,46 +1,14 @@
 """The demo host, run as a user runs it, against NetworkX."""
 
 import bz2
-import functools
 import gzip
 import lzma
-import os
-import random
 import re
-import subprocess
-from pathlib import Path
 
 import networkx as nx
 import pytest
-import scipy.io
 
-ROOT = Path(__file__).resolve().parents[2]
-DEMO = Path(os.environ.get("HOPKIT_DEMO", ROOT / "bazel-bin/examples/pagerank/pagerank"))
-LIBRARY = Path(os.environ.get("HOPKIT_LIBRARY", ROOT / "bazel-bin/libhopkit.so"))
-SHARED = Path(os.environ.get("HOPKIT_SHARED", ROOT.parent / "shared"))
-
-
-def run(*args, stdin=None, **environment):
-    result = subprocess.run(
-        [DEMO, *args],
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=False,
-        env={**os.environ, "HOPKIT_LIBRARY": str(LIBRARY.resolve()), **environment},
-    )
-    # A sanitizer exits with the status of a refused file, so only its report tells them apart.
-    assert not re.search("Sanitizer|runtime error", result.stderr), result.stderr
-    return result
-
-
-def parse(result):
-    """The "name: value" lines of a successful run, and its (id, rank) rows in order."""
-    assert result.returncode == 0, result.stderr
-    facts = dict(re.findall(r"^(\w+): (.*)$", result.stdout, re.MULTILINE))
-    rows = re.findall(r"^ *(\d+) +(\d\.\d+)$", result.stdout, re.MULTILINE)
-    return facts, [(int(node), float(rank)) for node, rank in rows]
+from demo import GRAPHS, banner, cases, parse, real_graph, run
 
 
 def check_ranks(path, edges, nodes=(), device="cpu", note=None):
@@ -67,45 +35,12 @@ def check_refused(result, *parts, status=1):
         assert part in result.stderr
 
 
-@functools.cache
-def has_gpu():
-    facts, _ = parse(run("/dev/stdin", stdin="1 2\n"))
-    return facts["device"] == "cuda"
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not has_gpu():
-        if os.environ.get("HOPKIT_REQUIRE_GPU") == "1":
-            pytest.fail("HOPKIT_REQUIRE_GPU is set, but the demo did not choose a GPU")
-        pytest.skip("no GPU")
-    return request.param
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write_file(contents):
-        path = tmp_path / "graph"
-        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return path
-
-    return write_file
-
-
-def cases(table):
-    return [pytest.param(value, id=name) for name, value in table.items()]
-
-
 # Uneven on purpose: reading it backwards, or losing any one edge, changes the ranks.
 EDGES = [(10, 2), (2, 30), (30, 10), (30, 7), (0, 2), (2, 2), (10, 7)]
 
 
 def listed(line="{} {}", end="\n"):
     return "".join(line.format(*edge, row) + end for row, edge in enumerate(EDGES))
-
-
-def banner(kind="pattern general"):
-    return f"%%MatrixMarket matrix coordinate {kind}\n"
 
 
 @pytest.mark.parametrize(
@@ -119,34 +54,8 @@ def banner(kind="pattern general"):
     ],
 )
 def test_real_graphs_match_networkx(name, num_nodes, num_edges, device):
-    path = SHARED / "data/text" / name
-    if not path.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent")
-    if path.suffix == ".mtx":
-        matrix = scipy.io.mmread(path, spmatrix=False)
-        nodes = range(1, matrix.shape[0] + 1)
-        edges = list(zip((matrix.row + 1).tolist(), (matrix.col + 1).tolist(), strict=True))
-    else:
-        nodes = ()
-        pairs = re.findall(r"^(\d+)[,\t](\d+)$", path.read_text(), re.MULTILINE)
-        edges = [(int(source), int(target)) for source, target in pairs]
-    facts = check_ranks(path, edges, nodes, device)
+    facts = check_ranks(*real_graph(name), device)
     assert (int(facts["nodes"]), int(facts["edges"])) == (num_nodes, num_edges)
-
-
-def skewed_edges():
-    draw = random.Random(1).random
-    return [(int(3000 * draw() ** 2) << 40, int(5000 * draw() ** 6) << 40) for _ in range(30000)]
-
-
-GRAPHS = {
-    "one self-loop": [(5, 5)],
-    "one edge": [(1, 0)],
-    "a long path": [(node, node + 1) for node in range(500)],
-    "a cycle that never mixes": [(0, 1), (1, 2), (2, 3), (3, 1)],
-    "64-bit ids": [(2**64 - 1, 2**63), (2**63, 2**53 + 1), (2**53, 2**32), (2**32, 0)],
-    "hubs, repeats and dangling nodes": skewed_edges(),
-}
 
 
 @pytest.mark.parametrize("edges", cases(GRAPHS))
