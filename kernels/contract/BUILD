@@ -12,6 +12,7 @@ cc_library(
 cuda_library(
     name = "cuda",
     srcs = glob(["*.cu"]),
+    hdrs = glob(["*.cuh"]),
     deps = [
         ":headers",
         "//kernels/runtime:sort",

@@ -8,12 +8,12 @@
 #include "kernels/runtime/context.h"
 
 // Each slot of `graph` is an entry at (its row's label, its source's label). Entries at one place
-// are summed as in sum.h. Offenders are left out.
+// are summed as in sum.h.
 typedef struct hk_contract_job {
   hk_csr graph;
   hk_weights w;    // if not given, its type is f32 and every entry weighs 1
   hk_ids labels;   // bounded by the number of clusters, which is under 2^31
-  hk_csr members;  // a row for each cluster, whose edge ids are its vertices
+  hk_csr members;  // for the CPU: a row for each cluster, whose edge ids are its vertices
   hk_size size;
   hk_notes notes;
   bool *swapped;      // starts false; CUDA notes here that its sort ended in the spare arrays

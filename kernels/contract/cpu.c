@@ -11,6 +11,9 @@ enum {
   LEAST_DENSE_ENTRIES = 1 << 12,
   // At this many entries for each cluster, a table takes no more memory than their words would.
   DENSE_RATIO = sizeof(hk_sum) / sizeof(uint64_t),
+  // A piece of a dense row needs this many for each cluster to pay for clearing and joining a
+  // table.
+  PIECE_RATIO = 2,
 };
 
 // ---- Planning
@@ -34,6 +37,7 @@ static void measure_members(void *data, hk_range members) {
 // Lays the tasks and their arrays out. Without `memory` it only finds their number and size.
 typedef struct planner {
   hk_contraction *state;
+  int num_threads;  // changes no sum
   char *memory;
   int64_t bytes;
 } planner;
@@ -48,11 +52,12 @@ static void add_task(planner *plan, hk_contract_task task) {
   plan->state->num_tasks++;
 }
 
-static void plan_dense_row(planner *plan, int64_t row, int64_t least_entries) {
+static void plan_dense_row(planner *plan, int64_t row) {
   const int64_t num_clusters = plan->state->job.labels.bound;
   const int64_t start = hk_row_start(plan->state, row);
   const int64_t length = hk_row_start(plan->state, row + 1) - start;
-  const int64_t num_pieces = hk_max(length / hk_max(least_entries, TASK_ENTRIES), 1);
+  const int64_t least_piece = hk_max(PIECE_RATIO * num_clusters, TASK_ENTRIES);
+  const int64_t num_pieces = hk_clamp(length / least_piece, 1, plan->num_threads);
   hk_sum *tables = place(plan, num_pieces * num_clusters * (int64_t)sizeof(hk_sum));
   for (int64_t piece = 0; piece < num_pieces; piece++) {
     const hk_range part = hk_split(length, num_pieces, piece);
@@ -87,16 +92,16 @@ static int64_t plan_sorted_rows(planner *plan, int64_t first, int64_t dense_entr
   return task.rows.end;
 }
 
-static int64_t plan_tasks(hk_contraction *state, char *memory) {
+static int64_t plan_tasks(hk_contraction *state, int num_threads, char *memory) {
   const int64_t num_clusters = state->job.labels.bound;
   // The upper limit keeps a sorted task's positions within half a word.
   const int64_t dense_entries =
       hk_clamp(DENSE_RATIO * num_clusters, LEAST_DENSE_ENTRIES, INT32_MAX);
-  planner plan = {state, memory, 0};
+  planner plan = {state, num_threads, memory, 0};
   state->num_tasks = 0;
   for (int64_t row = 0; row < num_clusters;) {
     if (hk_row_start(state, row + 1) - hk_row_start(state, row) >= dense_entries) {
-      plan_dense_row(&plan, row++, dense_entries);
+      plan_dense_row(&plan, row++);
     } else {
       row = plan_sorted_rows(&plan, row, dense_entries);
     }
@@ -120,12 +125,12 @@ static hk_status begin(hk_context *context, const hk_contract_job *job) {
   if (*context->faults.word != HK_NO_FAULT) return HK_OK;
   hk_accumulate(state->starts, num_members, 0);
 
-  bytes = plan_tasks(state, NULL);
+  bytes = plan_tasks(state, hk_num_threads(context), NULL);
   const int64_t tasks = hk_reserve(&bytes, state->num_tasks * (int64_t)sizeof(hk_contract_task));
   char *memory = NULL;
   HK_TRY(hk_scratch_for_arrays(context, bytes, &memory));
   state->tasks = (hk_contract_task *)(memory + tasks);
-  plan_tasks(state, memory);
+  plan_tasks(state, hk_num_threads(context), memory);
   return HK_OK;
 }
 

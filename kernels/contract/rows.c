@@ -1,5 +1,4 @@
 // The two ways in which the CPU merges a row's entries: by sorting them, and in a table.
-#include <math.h>
 #include <string.h>
 
 #include "kernels/contract/cpu.h"
@@ -148,8 +147,7 @@ HK_ALWAYS_INLINE void merge_row(const hk_contraction *state, hk_contract_task *t
     const uint64_t *run = word++;
     uint32_t payload = (uint32_t)*run;
     double sum = weight_of(*run, doubles);
-    // A lone weight is its own sum, unless it may be -0 or a NaN.
-    if ((word < end && key_of(*word) == key_of(*run)) || !islessgreater(sum, 0)) {
+    if ((word < end && key_of(*word) == key_of(*run)) || !hk_is_own_sum(sum)) {
       while (word < end && key_of(*word) == key_of(*run)) word++;
       sum = sum_run(type, run, word - run, doubles);
       if (doubles) {
@@ -231,7 +229,7 @@ void hk_write_sorted(const hk_contract_job *job, const hk_contract_task *task) {
 void hk_fill_table(const hk_contraction *state, const hk_contract_task *task) {
   const hk_contract_job *job = &state->job;
   const hk_csr by_member = {{state->starts, .wide = true}, .num_rows = job->graph.num_rows};
-  uint64_t words[TABLE_CHUNK];
+  uint64_t words[TABLE_CHUNK] = {0};
   double chunk_doubles[TABLE_CHUNK];
   const double *doubles = job->w.values.type == HK_F64 ? chunk_doubles : NULL;
   hk_sum *table = task->table;

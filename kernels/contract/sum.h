@@ -9,6 +9,7 @@
 #define HOPKIT_KERNELS_CONTRACT_SUM_H
 
 #include <float.h>
+#include <math.h>
 
 #include "kernels/common/reals.h"
 
@@ -56,16 +57,14 @@ HK_SHARED hk_sum hk_sum_of(double term) {
 }
 
 HK_SHARED void hk_add_sum(hk_sum *sum, hk_sum other) {
-  if (other.bin > sum->bin) {
-    sum->low = other.bin == sum->bin + 1 ? sum->high : 0;
-    sum->high = 0;
-    sum->bin = other.bin;
-  }
   if (other.bin == sum->bin) {
     sum->high += other.high;
     sum->low += other.low;
   } else if (other.bin == sum->bin - 1) {
     sum->low += other.high;
+  } else if (other.bin > sum->bin) {
+    if (other.bin == sum->bin + 1) other.low += sum->high;
+    *sum = other;
   }
 }
 
@@ -115,6 +114,9 @@ HK_SHARED void hk_store_sum(const hk_matrix *vector, int64_t i, double value) {
     hk_store_float(vector->type, vector->data, i, hk_sum_as_float(vector->type, value));
   }
 }
+
+// Whether a sum of this term alone has its bits, as it has unless the term may be -0 or a NaN.
+HK_SHARED bool hk_is_own_sum(double term) { return fabs(term) > 0; }
 
 // A plain sum of floats in a double. It is far cheaper than an hk_sum, and has the same value
 // whenever it is exact, as it is for a few terms of similar size. It starts all zero.

@@ -137,7 +137,14 @@ TEST_P(Contraction, OneGiantClusterAmongSmallOnes) {
   const Graph graph = FromDegrees("even", IdList(3000, 55), 3000);
   for (const auto &[num_clusters, type] :
        {std::pair{700, kFloat32}, {40000, kFloat32}, {9, kFloat64}}) {
-    Check(Clustered(graph, num_clusters, 0.85).With("w", Eighths(graph.num_slots(), type)));
+    const Args args =
+        Clustered(graph, num_clusters, 0.85).With("w", Eighths(graph.num_slots(), type));
+    Host host;
+    host.raw()->num_threads = 4;  // so that the giant is shared on any machine
+    host.LendThreads(Host::kInReverse);
+    Call call(FindOp(kOp), args, device());
+    call.raw().host = host.raw();
+    EXPECT_TRUE(Gave(call.Run(), reference::Contract(args))) << Describe(args);
   }
 }
 
