@@ -9,17 +9,21 @@ import operator
 import os
 
 from hopkit import _core
+from hopkit._coarsen import Hierarchy, Level, coarsen
 from hopkit._core import call, check, infer, ops
 from hopkit._schema import Parameter, Schema, schema
 from hopkit._support import LIBRARY_PATH, Results, TensorSpec
 
 __all__ = [
+    "Hierarchy",
+    "Level",
     "Parameter",
     "Results",
     "Schema",
     "TensorSpec",
     "call",
     "check",
+    "coarsen",
     "get_num_threads",
     "infer",
     "is_strict",

@@ -15,6 +15,13 @@ from hopkit._library import Array, Library, Producer
 _enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 
+def put_like(values: Array, like: Array) -> Array:
+    """A NumPy array on the device of `like`, with its dtype kept."""
+    (device,) = like.devices()
+    with _enable_x64(True):
+        return jax.device_put(values, device)
+
+
 class Jax(Library):
     name = "JAX"
     lends_results = False
@@ -32,9 +39,7 @@ class Jax(Library):
 
     def compact(self, array: Array) -> Array:
         # Only an array with a custom layout gets here, and a copy on the device would keep that.
-        (device,) = array.devices()
-        with _enable_x64(True):
-            return jax.device_put(numpy.array(array, order="C"), device)
+        return put_like(numpy.array(array, order="C"), array)
 
     def from_dlpack(self, producer: Producer) -> Array:
         # By default JAX would narrow a 64-bit result without a word.
