@@ -24,8 +24,9 @@ def parse_options(
     """Adds the common options to `parser`, and applies the number of threads."""
     has_gpu = torch.cuda.is_available()
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
-    parser.add_argument("--graphs", nargs="+", choices=graphs, default=graphs)
-    parser.add_argument("--scale", type=float, help=f"of the graphs: 1 on a GPU, else {cpu_scale}")
+    if graphs:
+        parser.add_argument("--graphs", nargs="+", choices=graphs, default=graphs)
+    parser.add_argument("--scale", type=float, help=f"of the inputs: 1 on a GPU, else {cpu_scale}")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="each side's")
     options = parser.parse_args()

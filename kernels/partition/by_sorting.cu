@@ -26,10 +26,9 @@ __device__ void count_part(int64_t *counts, uint32_t part, bool present) {
 template <typename Id>
 __global__ void __launch_bounds__(kBlockThreads)
     find_parts(const __grid_constant__ hk_permutation_job job, const hk_faults faults,
-               hk_range slab, int64_t stretch_ids, Pairs<uint32_t> pairs) {
-  __shared__ uint32_t guide[kMostBuckets + 1];
-  const hk_range stretch = own_stretch(slab, stretch_ids);
-  Locator<Id> locator(job.partition, job.ids, guide, buckets_for(stretch_ids));
+               const Guide guide, hk_range slab, Pairs<uint32_t> pairs) {
+  const hk_range stretch = own_stretch(slab, kTileIds);
+  Locator<Id> locator(job.partition, job.ids, guide);
   for_each_tile<Id, kRows>(job.ids, stretch, [&](const Column &column, const auto &ids) {
     uint32_t parts[kRows];
     locator.find_parts(ids, parts);
@@ -45,17 +44,6 @@ __global__ void __launch_bounds__(kBlockThreads)
     }
   });
   if (!pairs.keys) locator.report(faults, stretch);
-}
-
-hk_status launch_find_parts(hk_context *context, const hk_permutation_job &job, hk_range slab,
-                            Pairs<uint32_t> pairs) {
-  const int64_t count = slab.end - slab.begin;
-  Grid resident;
-  HK_TRY((grid_together<find_parts<int32_t>, find_parts<int64_t>>(context, count, &resident)));
-  const int64_t stretch_ids = hk_round_up(count / resident.blocks.x + 1, kTileIds);
-  return launch(context, grid_of_stretches(count, stretch_ids),
-                job.ids.wide ? find_parts<int64_t> : find_parts<int32_t>, job, context->faults,
-                slab, stretch_ids, pairs);
 }
 
 __global__ void __launch_bounds__(kBlockThreads)
@@ -105,8 +93,16 @@ hk_status permute_by_sorting(hk_context *context, const hk_permutation_job &job)
   int64_t *cursors = reinterpret_cast<int64_t *>(memory + cursors_at),
           *shifts = cursors + num_parts;
 
+  Guide guide;
+  HK_TRY(make_large_guide(context, job.partition, job.ids, &guide));
+  const auto find_parts_of = [&](hk_range slab, Pairs<uint32_t> pairs) {
+    return launch(context, grid_of_stretches(slab.end - slab.begin, kTileIds),
+                  job.ids.wide ? find_parts<int64_t> : find_parts<int32_t>, job, context->faults,
+                  guide, slab, pairs);
+  };
+
   HK_TRY(hk_cuda_fill(context, job.counts, 0, num_parts * sizeof(int64_t)));
-  HK_TRY(launch_find_parts(context, job, {0, count}, {}));
+  HK_TRY(find_parts_of({0, count}, {}));
   Grid scanning;
   HK_TRY(grid_together<start_cursors>(context, hk_ceil_div(num_parts, kBlockThreads), &scanning));
   HK_TRY(launch(context, scanning, start_cursors, job, shifts + num_parts, cursors));
@@ -114,7 +110,7 @@ hk_status permute_by_sorting(hk_context *context, const hk_permutation_job &job)
     const hk_range slab = {begin, hk_min(begin + slab_ids, count)};
     const int64_t size = slab.end - begin;
     Pairs<uint32_t> pairs = {words, words + pitch};
-    HK_TRY(launch_find_parts(context, job, slab, pairs));
+    HK_TRY(find_parts_of(slab, pairs));
     HK_TRY(
         sort_pairs(context, size, num_parts - 1, &pairs, {words + 2 * pitch, words + 3 * pitch}));
     const Grid grid = grid_for(context, size);

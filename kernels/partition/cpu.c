@@ -10,6 +10,7 @@
 enum {
   GRAIN = 32 * HK_BATCH_IDS,
   LINE_BYTES = 64,
+  GROUP = 8,  // ids whose cursors are read before any is placed
   // Between half and all of a guide's buckets are in use.
   BUCKETS_PER_PART = 8,
   LEAST_BUCKETS = 1024,
@@ -104,6 +105,7 @@ static void count_stretch(void *data, int64_t index) {
   uint32_t parts[HK_BATCH_IDS];
   FOR_BATCHES(batch, stretch) {
     best->find_parts(&state->locator, batch, parts);
+#pragma GCC unroll 8
     for (int64_t i = 0; i < batch.end - batch.begin; i++) counts[parts[i]]++;
   }
 }
@@ -122,15 +124,27 @@ static void start_cursors(const sort_state *state) {
   }
 }
 
+// A processor that has seen loads hit recent stores makes each load wait for the addresses of all
+// earlier stores, and an address in `perm` waits for its cursor. Groups break that chain.
+HK_ALWAYS_INLINE void place_group(const hk_ids *perm, int64_t first, int count,
+                                  const uint32_t *parts, int64_t *cursors) {
+  int64_t slots[GROUP];
+  for (int i = 0; i < count; i++) slots[i] = cursors[parts[i]]++;
+  for (int i = 0; i < count; i++) {
+    if (slots[i] >= perm->count) return;  // only if the input changed under us
+    __builtin_prefetch((char *)perm->data + slots[i] * hk_id_bytes(perm->wide) + LINE_BYTES, 1);
+    hk_set_id(perm, slots[i], first + i);
+  }
+}
+
 HK_ALWAYS_INLINE void place_batch(hk_ids perm, bool wide, hk_range batch, const uint32_t *parts,
                                   int64_t *cursors) {
   perm.wide = wide;
-  for (int64_t i = batch.begin; i < batch.end; i++) {
-    const int64_t slot = cursors[parts[i - batch.begin]]++;
-    if (slot >= perm.count) return;  // only if the input changed under us
-    __builtin_prefetch((char *)perm.data + slot * hk_id_bytes(wide) + LINE_BYTES, 1);
-    hk_set_id(&perm, slot, i);
+  int64_t i = batch.begin;
+  for (; i + GROUP <= batch.end; i += GROUP, parts += GROUP) {
+    place_group(&perm, i, GROUP, parts, cursors);
   }
+  place_group(&perm, i, (int)((batch.end - batch.begin) % GROUP), parts, cursors);
 }
 
 static void place_stretch(void *data, int64_t index) {

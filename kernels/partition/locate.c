@@ -1,8 +1,10 @@
-// By remainder, a batch is first taken to hold only good ids below 2^31, which makes a loop that
-// vectorises. If it turns out not to, it is done again one id at a time.
+// By remainder or by a few ranges, a batch is first taken to hold only good ids below 2^31, which
+// makes a loop that vectorises. If it turns out not to, it is done again one id at a time.
 #include "kernels/partition/locate.h"
 
 #include "kernels/common/simd.h"
+
+enum { FEW_RANGES = 16 };
 
 // What a loop writes for each id.
 typedef enum answer { PART, LOCAL_ID } answer;
@@ -14,17 +16,40 @@ HK_ALWAYS_INLINE hk_ids batch_of(const hk_ids *ids, hk_range batch, bool wide) {
                   .wide = wide};
 }
 
+// Compares the id with every start. Those beyond it give differences that wrap round to 2^31 or
+// more.
+HK_ALWAYS_INLINE uint32_t compare_narrow(answer wanted, const uint32_t *starts, uint32_t id) {
+  uint32_t part = FEW_RANGES - 1, local_id = id;
+  for (int i = 1; i < FEW_RANGES; i++) {
+    const uint32_t difference = id - starts[i];
+    part -= difference >> 31;
+    local_id = difference < local_id ? difference : local_id;
+  }
+  return wanted == PART ? part : local_id;
+}
+
+HK_ALWAYS_INLINE uint32_t divide_narrow(answer wanted, const hk_partition *partition, uint32_t id) {
+  const uint32_t quotient = hk_narrow_quotient(&partition->reciprocal, id);
+  return wanted == PART ? hk_remainder(partition, id, quotient) : quotient;
+}
+
 // False if what it wrote is wrong.
-HK_ALWAYS_INLINE bool divide_narrow(answer wanted, const hk_locator *locator, hk_ids ids,
-                                    hk_ids out) {
+HK_ALWAYS_INLINE bool try_narrow(answer wanted, bool by_ranges, const hk_locator *locator,
+                                 hk_ids ids, hk_ids out) {
+  if (hk_id(&ids, 0) > INT32_MAX) return false;
   const hk_partition partition = locator->partition;
+  uint32_t starts[FEW_RANGES] = {0};
+  for (int i = 1; by_ranges && i < FEW_RANGES; i++) {
+    starts[i] = hk_min(hk_id(&partition.ranges, hk_min(i, partition.num_parts)), INT64_C(1) << 31);
+  }
   const int32_t last_id = (int32_t)hk_min(locator->last_id, INT32_MAX);
   int32_t outside = 0;
   uint64_t high_bits = 0;
   for (int64_t i = 0; i < ids.count; i++) {
     const int64_t id = hk_id(&ids, i);
-    const uint32_t quotient = hk_narrow_quotient(&partition.reciprocal, (uint32_t)id);
-    hk_set_id(&out, i, wanted == PART ? hk_remainder(&partition, id, quotient) : quotient);
+    hk_set_id(
+        &out, i,
+        by_ranges ? compare_narrow(wanted, starts, id) : divide_narrow(wanted, &partition, id));
     outside |= hk_narrow_outside((int32_t)id, last_id);
     if (ids.wide) high_bits |= (uint64_t)id;
   }
@@ -33,7 +58,6 @@ HK_ALWAYS_INLINE bool divide_narrow(answer wanted, const hk_locator *locator, hk
 
 HK_ALWAYS_INLINE void divide(answer wanted, const hk_locator *shared, int64_t first, hk_ids ids,
                              hk_ids out) {
-  if (hk_id(&ids, 0) <= INT32_MAX && divide_narrow(wanted, shared, ids, out)) return;
   const hk_locator locator = *shared;
   const hk_partition *partition = &locator.partition;
   for (int64_t i = 0; i < ids.count; i++) {
@@ -69,8 +93,13 @@ HK_ALWAYS_INLINE void locate(answer wanted, const hk_locator *locator, hk_range 
                              hk_ids out) {
   const hk_ids ids = batch_of(&locator->ids, batch, wide);
   if (!hk_by_ranges(&locator->partition)) {
-    divide(wanted, locator, batch.begin, ids, out);
-  } else if (locator->partition.ranges.wide) {
+    if (!try_narrow(wanted, false, locator, ids, out))
+      divide(wanted, locator, batch.begin, ids, out);
+    return;
+  }
+  const bool few = locator->partition.num_parts <= FEW_RANGES;
+  if (few && try_narrow(wanted, true, locator, ids, out)) return;
+  if (locator->partition.ranges.wide) {
     search(wanted, locator, batch.begin, ids, out, true);
   } else {
     search(wanted, locator, batch.begin, ids, out, false);

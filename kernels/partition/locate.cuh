@@ -49,6 +49,18 @@ struct Column {
   int room;
 };
 
+// The host's fault word keeps whichever report comes first, and broken ranges make good ids look
+// bad. So until the word is taken, a block with a bad id checks all the ranges for itself.
+__device__ inline bool may_blame_ids(const hk_faults &faults, const hk_ids &ranges) {
+  const volatile uint64_t *word = faults.word;
+  if (__syncthreads_or(threadIdx.x == 0 && *word != 0)) return false;
+  bool sound = true;
+  for (int64_t i = threadIdx.x; sound && i < ranges.count; i += kBlockThreads) {
+    sound = hk_check_range(&faults, &ranges, i);
+  }
+  return __syncthreads_and(sound);
+}
+
 // Notes whether any id that the block has seen is outside [0, last].
 template <typename Id>
 struct Watch {
@@ -61,18 +73,13 @@ struct Watch {
   }
 
   // For the whole grid to call. It checks the ranges, and then calls check(i) for each position of
-  // the block's stretch if that may hold an offender. The host's fault word keeps whichever report
-  // comes first, so a block blames no id until it has seen for itself that the ranges are sound.
+  // the block's stretch if that may hold an offender.
   template <typename Check>
   __device__ void report(const hk_faults &faults, const hk_ids &ranges, hk_range stretch,
                          Check check) const {
     HK_GRID_FOR(i, ranges.count) hk_check_range(&faults, &ranges, i);
     if (!__syncthreads_or(outside < 0)) return;
-    bool sound = true;
-    for (int64_t i = threadIdx.x; sound && i < ranges.count; i += kBlockThreads) {
-      sound = hk_check_range(&faults, &ranges, i);
-    }
-    if (!__syncthreads_and(sound)) return;
+    if (faults.is_hosts && !may_blame_ids(faults, ranges)) return;
     for (int64_t i = stretch.begin + threadIdx.x; i < stretch.end; i += kBlockThreads) {
       if (!check(i)) return;
     }
@@ -81,27 +88,49 @@ struct Watch {
   Id last, outside = 0;
 };
 
-// The buckets that a block's guide may have. Each takes a word of shared memory, as does its end.
+// The most buckets of a guide in shared memory, for a block that has this many ids.
 __host__ __device__ constexpr int buckets_for(int64_t num_ids) {
   return num_ids / kIdsPerBucket < kMostBuckets ? num_ids / kIdsPerBucket + 1 : kMostBuckets;
 }
 
+// Room for a guide to the ranges (math.h): a word for each bucket, and one for the end.
+struct Guide {
+  uint32_t *entries;
+  int most_buckets;
+};
+
+// guide.cu: fills a guide in scratch, for more ranges than one in shared memory can tell apart. By
+// remainder it does nothing.
+hk_status make_large_guide(hk_context *context, const hk_partition &partition, const hk_ids &ids,
+                           Guide *guide);
+
 template <typename Id>
 class Locator {
  public:
-  // For the whole block to call.
-  __device__ Locator(const hk_partition &partition, const hk_ids &ids, uint32_t *guide,
-                     int most_buckets)
-      : partition_(partition), ids_(ids), guide_(guide) {
+  __device__ Locator(const hk_partition &partition, const hk_ids &ids, const Guide &guide)
+      : partition_(partition), ids_(ids), guide_(guide.entries) {
     watch_.last = hk_last_id(&partition, &ids);
     if (!hk_by_ranges(&partition)) return;
-    shift_ = hk_guide_shift(watch_.last, most_buckets);
+    shift_ = hk_guide_shift(watch_.last, guide.most_buckets);
     last_bucket_ = hk_max(watch_.last, 0) >> shift_;
-    for (uint32_t bucket = threadIdx.x; bucket <= last_bucket_ + 1; bucket += kBlockThreads) {
-      const uint32_t part = hk_guide_entry(&partition, shift_, bucket);
-      const uint64_t end = hk_id(&partition.ranges, part + 1);
-      guide[bucket] = part | (end >> shift_ <= bucket ? kStraddles : 0);
+  }
+
+  // Fills every `step`th entry of the guide.
+  __device__ void fill_guide(uint32_t first, uint32_t step) const {
+    for (uint32_t bucket = first; bucket <= last_bucket_ + 1; bucket += step) {
+      const uint32_t part = hk_guide_entry(&partition_, shift_, bucket);
+      const uint64_t end = hk_id(&partition_.ranges, part + 1);
+      guide_[bucket] = part | (end >> shift_ <= bucket ? kStraddles : 0);
     }
+  }
+
+  // For the whole block to call.
+  __device__ void fill_shared_guide() {
+    if (!hk_by_ranges(&partition_)) return;
+    // This brings the first ranges into the L1 in one trip, where a search takes one for each step.
+    const int64_t i = hk_min(kRangesPerSector * threadIdx.x, partition_.num_parts);
+    if (hk_id(&partition_.ranges, i) < 0) watch_.outside = -1;
+    fill_guide(threadIdx.x, kBlockThreads);
     __syncthreads();
   }
 
@@ -143,6 +172,7 @@ class Locator {
   using Bits = std::make_unsigned_t<Id>;
   // Marks a bucket in which its first part ends. The others need no look at the ranges.
   static constexpr uint32_t kStraddles = 1u << 31;
+  static constexpr int kRangesPerSector = 32 / sizeof(int64_t);
 
   __device__ Bits quotient(Id id) const {
     const hk_reciprocal *reciprocal = &partition_.reciprocal;
@@ -165,7 +195,7 @@ class Locator {
 
   const hk_partition &partition_;
   const hk_ids &ids_;
-  const uint32_t *guide_;
+  uint32_t *guide_;
   Watch<Id> watch_;
   int shift_ = 0;
   uint32_t last_bucket_ = 0;

@@ -10,40 +10,52 @@ namespace hk::partition {
 namespace {
 
 // Measured on an H100. Long tiles make long runs, and short ones spread a short list.
-constexpr int kRowsFew = 16, kRowsSome = 32, kRowsMany = 32;
-constexpr int kBlocksFew = 5, kBlocksLong = 3;
-constexpr int kCountBlocks = 4;
-constexpr int kResidentRows = 16;
-constexpr int kRowsAtOnce = 16;  // of loads in flight
+constexpr int kShortRows = 16, kLongRows = 32;
+constexpr int kResidentBlocks = 3, kCountingBlocks = 4, kPlacingBlocks = 4;  // per multiprocessor
+constexpr int kFewParts = 16;
+constexpr int kLoadBytes = 64;  // that a counting thread has in flight
 
-// Turns each part's column of table[row][part] into the sums of the rows before, and sets `counts`.
-// A warp takes a column. The last part's count leaves out the `padding` of the last tile.
+// A table has a row of counts for each tile or stretch, and a column for each part. A block sums a
+// band of columns, in which each thread has a few rows at a time.
+constexpr int kBandColumns = 8, kLaneRows = 8;
+
+// The last part's count leaves out the `padding` of the last tile.
+__device__ void set_count(const hk_permutation_job &job, uint32_t part, int64_t total,
+                          int padding) {
+  job.counts[part] = total - (part == job.partition.num_parts - 1 ? padding : 0);
+}
+
+// Turns each entry of the table into the sum of those above it, and sets `counts` to the totals.
 template <typename Word>
 __device__ void sum_columns(const hk_permutation_job &job, Word *table, int num_rows, int padding) {
-  constexpr int kLaneRows = 8;
-  using Scan = cub::WarpScan<Word>;
-  __shared__ typename Scan::TempStorage storage[kBlockWarps];
-  const int warp = threadIdx.x / 32, num_parts = job.partition.num_parts;
-  for (int part = warp * gridDim.x + blockIdx.x; part < num_parts;
-       part += kBlockWarps * gridDim.x) {
+  constexpr int kGroups = kBlockThreads / kBandColumns;
+  __shared__ Word sums[kGroups][kBandColumns];
+  const int group = threadIdx.x / kBandColumns, column = threadIdx.x % kBandColumns;
+  const int num_parts = job.partition.num_parts;
+  for (int band = blockIdx.x * kBandColumns; band < num_parts; band += gridDim.x * kBandColumns) {
+    const int part = band + column;
     Word total = 0;
-    for (int begin = 0; begin < num_rows; begin += 32 * kLaneRows) {
-      const int first = begin + lane() * kLaneRows;
-      Word counts[kLaneRows], own = 0, before, all;
+    for (int top = 0; top < num_rows; top += kGroups * kLaneRows) {
+      const int first = top + group * kLaneRows, num_own = part < num_parts ? num_rows - first : 0;
+      Word *entries = table + first * num_parts + part;
+      Word counts[kLaneRows], sum = 0;
 #pragma unroll
-      for (int i = 0; i < kLaneRows; i++) {
-        own += counts[i] = first + i < num_rows ? table[(first + i) * num_parts + part] : 0;
-      }
-      Scan(storage[warp]).ExclusiveSum(own, before, all);
-      before += total;
-      total += all;
+      for (int i = 0; i < kLaneRows; i++)
+        sum += counts[i] = i < num_own ? entries[i * num_parts] : 0;
+      sums[group][column] = sum;
+      __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kLaneRows; i++) {
-        if (first + i < num_rows) table[(first + i) * num_parts + part] = before;
-        before += counts[i];
+      for (int i = 0; i < kGroups; i++) {
+        if (i == group) sum = total;
+        total += sums[i][column];
       }
+#pragma unroll
+      for (int i = 0; i < kLaneRows; sum += counts[i++]) {
+        if (i < num_own) entries[i * num_parts] = sum;
+      }
+      __syncthreads();
     }
-    if (lane() == 0) job.counts[part] = total - (part == num_parts - 1 ? padding : 0);
+    if (group == 0 && part < num_parts) set_count(job, part, total, padding);
   }
 }
 
@@ -66,15 +78,68 @@ __device__ void find_tile_parts(const hk_permutation_job &job, const hk_faults &
   const Column column(tile.begin + place_in_tile<S::kRows>(), tile.end);
   Id ids[S::kRows];
   column.load(job.ids, ids);  // first, so that they arrive while the guide is built
-  Locator<Id> locator(job.partition, job.ids, guide, buckets_for(S::kIds));
+  Locator<Id> locator(job.partition, job.ids, {guide, buckets_for(S::kIds)});
+  locator.fill_shared_guide();
   locator.find_parts(ids, parts);
   pad_parts(job.partition, column, parts);
   locator.report(faults, tile);
 }
 
+// With few parts, each block reads the whole table itself, which saves a barrier.
+template <typename S>
+__device__ void read_whole_table(const hk_permutation_job &job, const uint32_t *table, int padding,
+                                 TileSort<S> &sort) {
+  __shared__ uint32_t befores[kBlockThreads], totals[kBlockThreads];
+  const uint32_t num_parts = job.partition.num_parts, column = threadIdx.x % S::kParts;
+  uint32_t before = 0, total = 0;
+  for (uint32_t first = threadIdx.x / S::kParts * S::kParts; first < gridDim.x;
+       first += kBlockThreads) {
+#pragma unroll
+    for (uint32_t i = 0; i < S::kParts; i++) {
+      const uint32_t row = first + i;
+      const uint32_t count =
+          column < num_parts && row < gridDim.x ? table[row * num_parts + column] : 0;
+      before += row < blockIdx.x ? count : 0;
+      total += count;
+    }
+  }
+  befores[threadIdx.x] = before;
+  totals[threadIdx.x] = total;
+  __syncthreads();
+  sort.for_own_parts(num_parts, [&](uint32_t part, Standing &standing) {
+    before = total = 0;
+    for (int first = 0; first < kBlockThreads; first += S::kParts) {
+      before += befores[first + part];
+      total += totals[first + part];
+    }
+    standing.before = before;
+    standing.total = total;
+    if (blockIdx.x == 0) set_count(job, part, total, padding);
+  });
+}
+
 // The tiles exchange their counts through `perm`, before any of it is written.
 template <typename S>
-__global__ void __launch_bounds__(kBlockThreads, 3)
+__device__ void exchange_counts(const hk_permutation_job &job, int padding, TileSort<S> &sort) {
+  const uint32_t num_parts = job.partition.num_parts;
+  uint32_t *table = static_cast<uint32_t *>(job.perm.data), *row = table + blockIdx.x * num_parts;
+  sort.for_own_parts(num_parts,
+                     [&](uint32_t part, Standing &standing) { row[part] = standing.here; });
+  meet();
+  if constexpr (S::kParts <= kFewParts) {
+    read_whole_table(job, table, padding, sort);
+  } else {
+    sum_columns(job, table, gridDim.x, padding);
+    meet();
+    sort.for_own_parts(num_parts, [&](uint32_t part, Standing &standing) {
+      standing.before = row[part];
+      standing.total = job.counts[part];
+    });
+  }
+}
+
+template <typename S>
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     permute_resident(const __grid_constant__ hk_permutation_job job, const hk_faults faults) {
   __shared__ typename TileSort<S>::Storage storage;
   __shared__ uint32_t guide[buckets_for(S::kIds) + 1];
@@ -86,22 +151,13 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
   }
   TileSort<S> sort(storage);
   sort.rank(parts);
-  const uint32_t num_parts = job.partition.num_parts;
   const int padding = gridDim.x * S::kIds - job.ids.count;
-  if (gridDim.x == 1) {
-    sort.for_own_parts(num_parts, [&](uint32_t part, Standing &standing) {
-      job.counts[part] = standing.total = standing.here - (part == num_parts - 1 ? padding : 0);
-    });
+  if (gridDim.x > 1) {
+    exchange_counts(job, padding, sort);
   } else {
-    uint32_t *table = static_cast<uint32_t *>(job.perm.data), *row = table + blockIdx.x * num_parts;
-    sort.for_own_parts(num_parts,
-                       [&](uint32_t part, Standing &standing) { row[part] = standing.here; });
-    meet();
-    sum_columns(job, table, gridDim.x, padding);
-    meet();
-    sort.for_own_parts(num_parts, [&](uint32_t part, Standing &standing) {
-      standing.before = row[part];
-      standing.total = job.counts[part];
+    sort.for_own_parts(job.partition.num_parts, [&](uint32_t part, Standing &standing) {
+      standing.total = standing.here;
+      set_count(job, part, standing.total, padding);
     });
   }
   sort.group(job.perm);
@@ -140,6 +196,7 @@ struct Packed {
 template <typename S, typename Id>
 __device__ void count_tile(const hk_permutation_job &job, const Notes &notes, int64_t tile,
                            Locator<Id> &locator, uint32_t *counts) {
+  constexpr int kRowsAtOnce = kLoadBytes / sizeof(Id);
   Packed<S> packed;
 #pragma unroll
   for (int first = 0; first < S::kRows; first += kRowsAtOnce) {
@@ -162,14 +219,15 @@ __device__ void count_tile(const hk_permutation_job &job, const Notes &notes, in
 }
 
 template <typename S, typename Id>
-__global__ void __launch_bounds__(kBlockThreads, kCountBlocks)
+__global__ void __launch_bounds__(kBlockThreads, kCountingBlocks)
     count_parts(const __grid_constant__ hk_permutation_job job, const hk_faults faults,
                 const Notes notes) {
   __shared__ uint32_t counts[S::kParts], guide[kMostBuckets + 1];
   const int num_parts = job.partition.num_parts;
   const int64_t stretch_ids = int64_t{notes.stretch_tiles} * S::kIds;
   const hk_range stretch = own_stretch({0, job.ids.count}, stretch_ids);
-  Locator<Id> locator(job.partition, job.ids, guide, buckets_for(stretch_ids));
+  Locator<Id> locator(job.partition, job.ids, {guide, buckets_for(stretch_ids)});
+  locator.fill_shared_guide();
   const auto copy_counts = [&](auto *table, int64_t row) {
     for (int part = threadIdx.x; part < num_parts; part += kBlockThreads) {
       table[row * num_parts + part] = counts[part];
@@ -193,7 +251,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 template <typename S>
-__global__ void __launch_bounds__(kBlockThreads, S::kRows > 16 ? kBlocksLong : kBlocksFew)
+__global__ void __launch_bounds__(kBlockThreads, kPlacingBlocks)
     place_ids(const hk_permutation_job job, const Notes notes) {
   __shared__ typename TileSort<S>::Storage storage;
   const int64_t tile = blockIdx.x, num_parts = job.partition.num_parts;
@@ -242,14 +300,14 @@ hk_status permute_in_steps(hk_context *context, const hk_permutation_job &job) {
   };
   HK_TRY(launch(context, {dim3(num_stretches), kBlockThreads}, count_parts<S, Id>, job,
                 context->faults, notes));
-  HK_TRY(launch(context, overlapping(hk_ceil_div(num_parts, kBlockWarps)), sum_stretches, job,
+  HK_TRY(launch(context, overlapping(hk_ceil_div(num_parts, kBandColumns)), sum_stretches, job,
                 notes, num_tiles * S::kIds - job.ids.count));
   return launch(context, overlapping(num_tiles), place_ids<S>, job, notes);
 }
 
-template <int kBits, int kLongRows>
+template <int kBits>
 hk_status permute(hk_context *context, const hk_permutation_job &job) {
-  using Short = Shape<kBits, kResidentRows>;
+  using Short = Shape<kBits, kShortRows>;
   using Long = Shape<kBits, kLongRows>;
   const int64_t num_tiles = hk_ceil_div(job.ids.count, Short::kIds);
   Grid grid;
@@ -269,8 +327,8 @@ hk_status hk_partition_permutation_cuda(hk_context *context, const void *data) {
   using namespace hk::partition;
   const auto &job = *static_cast<const hk_permutation_job *>(data);
   const uint32_t num_parts = job.partition.num_parts;
-  if (num_parts <= 1 << 4) return permute<4, kRowsFew>(context, job);
-  if (num_parts <= 1 << 8) return permute<8, kRowsSome>(context, job);
-  if (num_parts <= 1 << 10) return permute<10, kRowsMany>(context, job);
+  if (num_parts <= 1 << 4) return permute<4>(context, job);
+  if (num_parts <= 1 << 8) return permute<8>(context, job);
+  if (num_parts <= 1 << 10) return permute<10>(context, job);
   return permute_by_sorting(context, job);
 }

@@ -62,7 +62,7 @@ class PartitionScale : public OnDevice {
     call.raw().host = host.raw();
     host.raw()->num_threads = 64;
     EXPECT_TRUE(Gave(call.Run(), reference::Permutation(args))) << Describe(args);
-    EXPECT_LE(host.peak_scratch_bytes(), args["ids"].bytes.size() + 16 * num_parts + (1 << 20))
+    EXPECT_LE(host.peak_scratch_bytes(), args["ids"].bytes.size() + 32 * num_parts + (1 << 20))
         << Describe(args);
   }
 
