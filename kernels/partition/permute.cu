@@ -251,7 +251,8 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 template <typename S>
-__global__ void __launch_bounds__(kBlockThreads, kPlacingBlocks)
+__global__ void __launch_bounds__(kBlockThreads,
+                                  S::kParts > 256 ? kPlacingBlocks - 1 : kPlacingBlocks)
     place_ids(const hk_permutation_job job, const Notes notes) {
   __shared__ typename TileSort<S>::Storage storage;
   const int64_t tile = blockIdx.x, num_parts = job.partition.num_parts;
