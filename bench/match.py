@@ -23,6 +23,8 @@ from report import Row, build_graph, describe_machine, parse_options, print_tabl
 from timing import median_call_ms
 
 WORST_CASE_EDGES = 1_000_000
+SCRAMBLER = 0x9E3779B1
+UNSCRAMBLER = pow(SCRAMBLER, -1, 2**32)
 
 
 @dataclass
@@ -62,20 +64,21 @@ class Case:
 def match_in_torch(case: Case) -> torch.Tensor:
     """Pairs mutual heaviest neighbours and drops their edges, until none are left.
 
-    The row of each entry is ready, and ties go to the higher id.
+    The row of each entry is ready. Ties go by the ends' scrambled sum: by id, equal weights would
+    take a round for each pair of a chain.
     """
     (rows, cols), n = case.ends, case.graph.num_rows
     vertices = torch.arange(n, device=cols.device)
     labels = vertices.clone()
-    keys = case.w.view(torch.int32).long() << 32 | cols  # the weights are positive
+    ties = (rows + cols) * SCRAMBLER & 0xFFFFFFFF
+    keys = case.w.view(torch.int32).long() << 32 | ties  # the weights are positive
     while len(keys):
         best = torch.zeros_like(labels).scatter_reduce_(0, rows, keys, "amax")
-        choice = torch.where(best > 0, best & 0xFFFFFFFF, vertices)
+        choice = torch.where(best > 0, best * UNSCRAMBLER - vertices & 0xFFFFFFFF, vertices)
         single = (choice[choice] != vertices) | (best == 0)
         labels = torch.where(single, labels, choice.minimum(vertices))
         kept = (single[rows] & single[cols]).nonzero().squeeze(1)
-        rows, keys = rows[kept], keys[kept]
-        cols = keys & 0xFFFFFFFF
+        rows, cols, keys = rows[kept], cols[kept], keys[kept]
     return labels
 
 
@@ -100,12 +103,6 @@ def compare(case: Case, weighted: bool) -> Row:
     ours = partial(case.match, case.w if weighted else None)
     quality = case.judge(ours(), "hopkit", greedy=weighted)[weighted]
     row: Row = {"graph": case.name, "hopkit": case.time(ours)}
-    if weighted:
-        unequal = torch.rand_like(case.w)
-        case.judge(case.match(unequal), "hopkit")
-        require(torch.equal(case.match(case.w.double()), ours()), "hopkit: f64 differs")
-        row["f64"] = case.time(partial(case.match, case.w.double()))
-        row["asymmetric"] = case.time(partial(case.match, unequal))
     peers: dict[str, Callable[[], torch.Tensor]] = {}
     if not case.w.is_cuda:
         peers.update(cpu_peers(case, weighted))
@@ -117,6 +114,14 @@ def compare(case: Case, weighted: bool) -> Row:
         row["speed-up"] = min(row[name] for name in peers) / row["hopkit"]
         row["weight / peer's" if weighted else "pairs / peer's"] = quality / best
     return row
+
+
+def time_variants(case: Case) -> Row:
+    doubles, unequal = case.w.double(), torch.rand_like(case.w)
+    require(torch.equal(case.match(doubles), case.match(case.w)), "hopkit: f64 differs")
+    case.judge(case.match(unequal), "hopkit")
+    variants = {"f64": doubles, "asymmetric": unequal}
+    return {name: case.time(partial(case.match, w)) for name, w in variants.items()}
 
 
 def undirected(name: str, u: torch.Tensor, v: torch.Tensor, w: torch.Tensor) -> Case:
@@ -165,15 +170,20 @@ def main() -> None:
     options = parse_options(parser, workloads.NAMES, cpu_scale=0.1)
     torch.manual_seed(options.seed)
     print(f"{describe_machine(options.device)}; scale {options.scale:g}; times in ms.")
-    weighted, unweighted = [], []
+    weighted, by_degree, unweighted = [], [], []
     for name in options.graphs:
         graph = build_graph(name, options)
         if name == "block":
             graph = workloads.symmetrize(graph)
         case = Case(name, graph, workloads.weights(graph))
         weighted.append(compare(case, weighted=True))
+        weighted[-1] |= time_variants(case)
         unweighted.append(compare(case, weighted=False))
-    print_table("With weights", weighted)
+        shares = 1 / graph.degrees()
+        case.w = shares[case.ends[0]] + shares[case.ends[1]]
+        by_degree.append(compare(case, weighted=True))
+    print_table("Random weights", weighted)
+    print_table("A normalised cut's weights, 1 / d(u) + 1 / d(v)", by_degree)
     print_table("Without weights", unweighted)
     num_edges = round(WORST_CASE_EDGES * options.scale)
     worst = [time_worst_case(case) for case in worst_cases(num_edges, options.device)]

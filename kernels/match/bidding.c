@@ -20,10 +20,19 @@ enum { PREFETCHED_SLOTS = 128 };
 // The longest row that is searched all at once, and how many candidates may wait for their offers.
 enum { SHORT_ROW = 16, MOST_WAITING = 128 };
 
+// Without turns, each row may be searched this often on average. Threads report in these amounts.
+enum { SEARCHES_ALLOWED = 4, CREDIT_GRAIN = 1 << 15 };
+
 typedef struct member {
   hk_bidder bidder;
   enum { FRESH, DISPLACED, DISAPPOINTED } state;  // the last found nothing from its bar up
 } member;
+
+typedef struct party {
+  member members[PARTY_SIZE];
+  int count;
+  int64_t credit;  // not yet reported
+} party;
 
 typedef struct search {
   hk_bidder bidder;
@@ -174,21 +183,23 @@ HK_ALWAYS_INLINE void prefetch_row(const hk_auction *auction, bool plain, hk_ran
   }
 }
 
-// Has each of the party bid once, and replaces it by those who have to bid next. Returns their
-// number.
-HK_ALWAYS_INLINE int advance_as(const hk_auction *auction, bool plain, hk_order order,
-                                hk_waiting_room *room, member *party, int count) {
+// Has each of the party bid once, and replaces it by those who have to bid next.
+HK_ALWAYS_INLINE void advance_as(const hk_auction *auction, bool plain, hk_order order,
+                                 hk_waiting_room *room, party *group) {
+  member *members = group->members;
   search rows[PARTY_SIZE];
   bool guesses[PARTY_SIZE];
   int num_rows = 0;
-  for (const member *one = party; one < party + count; one++) {
+  for (const member *one = members; one < members + group->count; one++) {
     const hk_range slots = hk_row_slots(&auction->job.graph, one->bidder.vertex);
     if (one->state == DISPLACED && slots.end - slots.begin > room->limit) {
       room->bidders[room->count++] = one->bidder;
       continue;
     }
     if (one->state == DISPLACED) prefetch_row(auction, plain, slots);
-    guesses[num_rows] = one->state != DISAPPOINTED && slots.end - slots.begin > SHORT_ROW;
+    const int64_t length = slots.end - slots.begin;
+    group->credit += one->state == FRESH ? (SEARCHES_ALLOWED - 1) * length : -length;
+    guesses[num_rows] = one->state != DISAPPOINTED && length > SHORT_ROW;
     rows[num_rows++] = (search){one->bidder, slots, hk_floor(auction, one->bidder)};
   }
   shortlist list;
@@ -198,10 +209,10 @@ HK_ALWAYS_INLINE int advance_as(const hk_auction *auction, bool plain, hk_order 
     list_row(auction, plain, order, &rows[i], &list);
   }
   weigh(auction, order, &list);
-  count = 0;
+  int count = 0;
   for (const search *row = rows; row < rows + num_rows; row++) {
     if (row->best.offer == HK_NO_OFFER) {
-      party[count] = (member){{row->bidder.vertex, row->bar - 1}, DISAPPOINTED};
+      members[count] = (member){{row->bidder.vertex, row->bar - 1}, DISAPPOINTED};
       count += row->bar > HK_LOWEST_GRADE;
       continue;
     }
@@ -210,19 +221,28 @@ HK_ALWAYS_INLINE int advance_as(const hk_auction *auction, bool plain, hk_order 
     const uint32_t vertex = goes_on ? next.vertex : 0;
     hk_prefetch_id(&auction->job.graph.indptr, vertex);
     __builtin_prefetch(&auction->offers[vertex]);
-    party[count] = (member){next, DISPLACED};
+    members[count] = (member){next, DISPLACED};
     count += goes_on;
   }
-  return count;
+  group->count = count;
 }
 
-static int advance(hk_hall *hall, member *party, int count) {
+static void report_credit(hk_hall *hall, party *group) {
+  if (!hall->turns && (hall->credit += group->credit) < 0) hall->dropped = true;
+  group->credit = 0;
+}
+
+// False if bidding is dropped.
+static bool advance(hk_hall *hall, party *group) {
+  if (hall->dropped) return false;
   const hk_auction auction = hall->auction;  // which no store can alias
   if (hk_has_plain_weights(&auction.job)) {
-    const hk_order order = {hall->order.ties, .exact = false};
-    return advance_as(&auction, true, order, &hall->room, party, count);
+    advance_as(&auction, true, (hk_order){hall->order.ties, .exact = false}, &hall->room, group);
+  } else {
+    advance_as(&auction, false, hall->order, &hall->room, group);
   }
-  return advance_as(&auction, false, hall->order, &hall->room, party, count);
+  if (group->credit < -CREDIT_GRAIN) report_credit(hall, group);
+  return true;
 }
 
 static bool all_in_range(const hk_ids *ids, hk_range slots) {
@@ -241,32 +261,42 @@ static bool all_in_range(const hk_ids *ids, hk_range slots) {
   return outside >> 63 == 0;
 }
 
-static void start(hk_hall *hall, hk_range rows) {
-  const hk_auction *auction = &hall->auction;
+static void check_ids(const hk_auction *auction, hk_range rows) {
   const hk_csr *graph = &auction->job.graph;
   const hk_range slots = {hk_id(&graph->indptr, rows.begin), hk_id(&graph->indptr, rows.end)};
-  if (!all_in_range(&graph->indices, slots)) {
-    for (int64_t slot = slots.begin; slot < slots.end; slot++) {
-      if (!hk_check_id(&auction->faults, &graph->indices, slot, hk_id(&graph->indices, slot)))
-        break;
-    }
-  }
-  member party[PARTY_SIZE];
-  int count = 0;
-  for (int64_t u = rows.begin; u < rows.end || count > 0;) {
-    for (; u < rows.end && count < PARTY_SIZE; u++) {
-      party[count] = (member){{(uint32_t)u, HK_HIGHEST_GRADE}, FRESH};
-      const hk_range own = hk_row_slots(graph, u);
-      count += (own.begin < own.end) & (hk_load_word(&auction->offers[u]) != HK_PAIRED);
-    }
-    count = advance(hall, party, count);
+  if (all_in_range(&graph->indices, slots)) return;
+  for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+    if (!hk_check_id(&auction->faults, &graph->indices, slot, hk_id(&graph->indices, slot))) return;
   }
 }
 
+// The first vertex of `rows` whose turn it is, or their end.
+static int64_t next_in_turn(const hk_hall *hall, hk_range rows) {
+  if (!hall->turns) return rows.begin;
+  const uint8_t *found = memchr(hall->turns + rows.begin, hall->turn, rows.end - rows.begin);
+  return found ? found - hall->turns : rows.end;
+}
+
+static void start(hk_hall *hall, hk_range rows) {
+  const hk_auction *auction = &hall->auction;
+  if (!hall->turns) check_ids(auction, rows);
+  party group = {.count = 0};
+  do {
+    while (group.count < PARTY_SIZE && (rows.begin = next_in_turn(hall, rows)) < rows.end) {
+      const int64_t u = rows.begin++;
+      const hk_range slots = hk_row_slots(&auction->job.graph, u);
+      group.members[group.count] = (member){{(uint32_t)u, HK_HIGHEST_GRADE}, FRESH};
+      group.count += (slots.begin < slots.end) & (hk_load_word(&auction->offers[u]) != HK_PAIRED);
+    }
+  } while (group.count > 0 && advance(hall, &group));
+  report_credit(hall, &group);
+}
+
 static void resume(hk_hall *hall, hk_bidder bidder) {
-  member one = {bidder, DISPLACED};
-  while (advance(hall, &one, 1) > 0) {
+  party group = {{{bidder, DISPLACED}}, .count = 1};
+  while (group.count > 0 && advance(hall, &group)) {
   }
+  report_credit(hall, &group);
 }
 
 const hk_bidding HK_FOR_ISA(hk_bidding) = {start, resume};

@@ -5,6 +5,7 @@
 // waits until all else has settled, so that it bids seldom, and is then searched by the grid.
 #include "kernels/match/labels.cuh"
 #include "kernels/match/search.cuh"
+#include "kernels/match/turns.h"
 
 namespace {
 
@@ -12,10 +13,15 @@ using namespace hk;
 
 // Measured on an H100. The longest rows that a lane, a team and a warp search:
 constexpr int kLaneSlots = 8, kTeamSlots = 64, kWarpSlots = 8192;
+// A turn has too few bidders to fill the device, so the grid takes shorter rows too.
+constexpr int kWarpSlotsInTurns = 1024;
 constexpr int kTeamLanes = 8, kResidentBlocks = 4;
 // The least work in a share, and the least slots in a piece of a hub. Both grow in a dense graph,
 // which keeps scratch in proportion to the vertices.
 constexpr int64_t kShareSlots = 2048, kPieceSlots = 1024;
+
+// Without turns, each row may be searched this often on average. Lanes report in these amounts.
+constexpr int kSearchesAllowed = 4, kSpendingGrain = 1 << 13, kNumTurns = 64, kAnyTurn = -1;
 
 struct Piece {
   hk_bidder bidder;
@@ -27,17 +33,20 @@ struct Control {
   int broken;
   int num_phases;  // that are known to be needed after the first
   unsigned long long shares_taken, num_pieces[2];
+  unsigned long long spent;  // slots searched without turns
   int64_t block_sums[kMostBlocks];
 };
 
 struct State {
   hk_auction auction;
   Control *control;
+  uint8_t *turns;
   uint32_t *cuts;  // [num_shares + 1]
   Piece *pieces[2];
   int64_t row_slots, num_shares, piece_slots;  // a share is 32 * row_slots of work
 };
 
+__device__ bool leads_grid() { return blockIdx.x == 0 && threadIdx.x == 0; }
 __device__ int64_t warp_index() { return int64_t{blockIdx.x} * kBlockWarps + threadIdx.x / 32; }
 __device__ int64_t num_warps() { return int64_t{gridDim.x} * kBlockWarps; }
 
@@ -71,17 +80,32 @@ __device__ void park(const State &state, int side, hk_bidder bidder, int64_t len
   for (uint32_t i = 0; i < count; i++) pieces[i] = {bidder, i, count};
 }
 
+__device__ bool is_too_much(const State &state, unsigned long long spent) {
+  return spent >
+         kSearchesAllowed * static_cast<unsigned long long>(state.auction.job.graph.num_slots);
+}
+
+// Reports what a lane has searched. If that drops the bidding, no more shares are handed out.
+__device__ bool overspend(const State &state, int *spent) {
+  Control *control = state.control;
+  const int amount = *spent;
+  *spent = 0;
+  if (!is_too_much(state, atomicAdd(&control->spent, amount) + amount)) return false;
+  atomicMax(&control->shares_taken, state.num_shares);
+  return true;
+}
+
 // Has the active lanes bid until nobody is displaced. Hubs are left among the pieces of `side`.
 template <bool kExact>
-__device__ void run_chains(const State &state, hk_shuffle ties, int side, bool active,
-                           hk_bidder bidder) {
+__device__ void run_chains(const State &state, hk_shuffle ties, int side, bool in_turns,
+                           bool active, hk_bidder bidder) {
   const hk_auction &auction = state.auction;
-  while (__any_sync(kWholeWarp, active)) {
+  for (int spent = 0; __any_sync(kWholeWarp, active);) {
     Search own = {};
     if (active) {
       const hk_range slots = hk_row_slots(&auction.job.graph, bidder.vertex);
       own = {slots.begin, int(slots.end - slots.begin), hk_floor(&auction, bidder), bidder};
-      if (slots.end - slots.begin > kWarpSlots) {
+      if (slots.end - slots.begin > (in_turns ? kWarpSlotsInTurns : kWarpSlots)) {
         park(state, side, bidder, slots.end - slots.begin);
         own = {};
       }
@@ -89,6 +113,8 @@ __device__ void run_chains(const State &state, hk_shuffle ties, int side, bool a
     hk_bid bid = {HK_NO_OFFER};
     if (own.length <= kLaneSlots) bid = find_bid<kExact, 1>(auction, ties, own);
     if (__any_sync(kWholeWarp, own.length > kLaneSlots)) {
+      spent += in_turns ? 0 : own.length;
+      if (__any_sync(kWholeWarp, spent > kSpendingGrain && overspend(state, &spent))) return;
       const bool is_long = own.length > kTeamSlots;
       search_in_teams<kExact, kTeamLanes>(auction, ties, own.length > kLaneSlots && !is_long, own,
                                           bid);
@@ -126,15 +152,16 @@ __device__ bool place_hubs_bid(const hk_auction &auction, hk_shuffle ties, const
          hk_place_bid(&auction, {ties, kExact}, next, best);
 }
 
-__device__ bool take_share(const State &state, int64_t share, hk_bidder *bidder) {
+__device__ bool take_share(const State &state, int turn, int64_t share, hk_bidder *bidder) {
   const int64_t vertex = int64_t{state.cuts[share]} + lane();
   *bidder = {static_cast<uint32_t>(vertex), HK_HIGHEST_GRADE};
-  return vertex < state.cuts[share + 1] && hk_load_word(&state.auction.offers[vertex]) != HK_PAIRED;
+  return vertex < state.cuts[share + 1] && (turn == kAnyTurn || state.turns[vertex] == turn) &&
+         hk_load_word(&state.auction.offers[vertex]) != HK_PAIRED;
 }
 
 // The first pass starts from the shares, and each later one from the hubs that the last one parked.
 template <bool kExact>
-__device__ void run_auction(const State &state, hk_shuffle ties) {
+__device__ void run_bids(const State &state, hk_shuffle ties, int turn) {
   const hk_auction &auction = state.auction;
   Control *control = state.control;
   int64_t num_tasks = state.num_shares;
@@ -143,20 +170,52 @@ __device__ void run_auction(const State &state, hk_shuffle ties) {
     for (int64_t task = warp_index(); task < num_tasks;) {
       hk_bidder bidder = {};
       const bool active = pieces ? place_hubs_bid<kExact>(auction, ties, pieces + task, &bidder)
-                                 : take_share(state, task, &bidder);
-      if (!pieces && lane() == 0) task = atomicAdd(&control->shares_taken, 1);
-      run_chains<kExact>(state, ties, side, active, bidder);
+                                 : take_share(state, turn, task, &bidder);
+      if (!pieces && turn == kAnyTurn && lane() == 0) task = atomicAdd(&control->shares_taken, 1);
+      run_chains<kExact>(state, ties, side, turn != kAnyTurn, active, bidder);
       task = __shfl_sync(kWholeWarp, task, 0) + num_warps();
     }
     meet();
     num_tasks = control->num_pieces[side];
-    if (blockIdx.x == 0 && threadIdx.x == 0) control->shares_taken = control->num_pieces[!side] = 0;
+    if (leads_grid()) control->shares_taken = control->num_pieces[!side] = 0;
     if (num_tasks == 0) return;
     pieces = state.pieces[side];
     for (int64_t task = warp_index(); task < num_tasks; task += num_warps()) {
       search_piece<kExact>(state, ties, state.pieces[side] + task);
     }
     meet();
+  }
+}
+
+__device__ void draw_turns(const State &state) {
+  const hk_auction &auction = state.auction;
+  const int64_t num_rows = auction.job.graph.num_rows;
+  for (int64_t v = warp_index(); v < num_rows; v += num_warps()) {
+    const uint32_t standing = __reduce_min_sync(kWholeWarp, hk_standing(&auction, v, lane(), 32));
+    if (lane() == 0) auction.offers[v] = standing;
+  }
+  meet();
+  __shared__ uint32_t marks[kNumTurns];
+  if (threadIdx.x < kNumTurns) marks[threadIdx.x] = hk_turn_mark(&auction, kNumTurns, threadIdx.x);
+  __syncthreads();
+  HK_GRID_FOR(v, num_rows) state.turns[v] = hk_turn(&auction, marks, kNumTurns, v);
+  meet();
+}
+
+// Has every single vertex bid, at once or else in turns.
+template <bool kExact>
+__device__ void run_auction(const State &state, hk_shuffle ties, int phase) {
+  Control *control = state.control;
+  for (int turn = kAnyTurn; turn < kNumTurns; turn++) {
+    if (turn == 0) draw_turns(state);
+    if (turn <= 0) {
+      HK_GRID_FOR(v, state.auction.job.graph.num_rows) hk_open_bidding(&state.auction, phase, v);
+      if (leads_grid()) control->spent = 0;
+    }
+    meet();
+    if (control->broken) return;
+    run_bids<kExact>(state, ties, turn);
+    if (turn == kAnyTurn && !is_too_much(state, control->spent)) return;
   }
 }
 
@@ -171,10 +230,7 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     state.cuts[i] = hk_first_row_from(&job.graph, state.row_slots, i * 32 * state.row_slots);
   }
   for (int phase = 0; phase < HK_MAX_PHASES; phase++) {
-    HK_GRID_FOR(v, job.graph.num_rows) hk_open_bidding(&state.auction, phase, v);
-    meet();
-    if (control->broken) break;
-    run_auction<kExact>(state, order.ties);
+    run_auction<kExact>(state, order.ties, phase);
     const hk_shuffle lots = hk_draw_shuffle(&job.key, phase + 1);
     bool settled = true;
     HK_GRID_FOR(v, job.graph.num_rows) settled &= hk_close_bidding(&state.auction, order, lots, v);
@@ -194,12 +250,13 @@ hk_status match(hk_context *context, const hk_match_job &job) {
   state.num_shares = hk_ceil_div(num_slots + num_rows * state.row_slots, 32 * state.row_slots);
   state.piece_slots = hk_max(kPieceSlots, dense);
   const int64_t most_pieces =
-      num_slots / state.piece_slots + hk_min(num_rows, num_slots / kWarpSlots);
+      num_slots / state.piece_slots + hk_min(num_rows, num_slots / kWarpSlotsInTurns);
 
   int64_t bytes = 0;
   hk_reserve(&bytes, sizeof(Control));
   const int64_t offers = hk_reserve(&bytes, num_rows * sizeof(uint64_t));
   const int64_t weights = hk_reserve(&bytes, kExact ? num_rows * sizeof(double) : 0);
+  const int64_t turns = hk_reserve(&bytes, num_rows);
   const int64_t cuts = hk_reserve(&bytes, (state.num_shares + 1) * sizeof(uint32_t));
   const int64_t pieces = hk_reserve(&bytes, 2 * most_pieces * sizeof(Piece));
   char *memory = nullptr;
@@ -208,6 +265,7 @@ hk_status match(hk_context *context, const hk_match_job &job) {
   state.control = reinterpret_cast<Control *>(memory);
   state.auction.offers = reinterpret_cast<uint64_t *>(memory + offers);
   state.auction.exact_weights = reinterpret_cast<double *>(memory + weights);
+  state.turns = reinterpret_cast<uint8_t *>(memory + turns);
   state.cuts = reinterpret_cast<uint32_t *>(memory + cuts);
   state.pieces[0] = reinterpret_cast<Piece *>(memory + pieces);
   state.pieces[1] = state.pieces[0] + most_pieces;

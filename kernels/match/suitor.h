@@ -77,10 +77,14 @@ HK_SHARED double hk_checked_weight(const hk_auction *auction, int64_t slot) {
   return weight;
 }
 
+// For a slot whose weight has been checked, and has that grade.
 HK_SHARED hk_bid hk_make_bid(const hk_auction *auction, hk_order order, uint32_t u, uint32_t v,
                              uint32_t grade, int64_t slot) {
-  const hk_bid bid = {(uint64_t)grade << 32 | hk_shuffled(order.ties, u + v),
-                      order.exact ? hk_checked_weight(auction, slot) : 0};
+  hk_bid bid = {(uint64_t)grade << 32 | hk_shuffled(order.ties, u + v), 0};
+  if (!order.exact) return bid;
+  const hk_matrix *w = &auction->job.w.values;
+  const int64_t edge = hk_edge_id(&auction->job.graph.edge_ids, slot);
+  if (hk_in_range(edge, w->num_rows)) bid.weight = *(const double *)hk_row(w, edge);
   return bid;
 }
 

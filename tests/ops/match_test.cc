@@ -243,6 +243,22 @@ TEST_P(Match, EndsOnCliques) {
   }
 }
 
+// Large enough that both devices drop the bidding, and begin again in turns.
+TEST_P(Match, IsGreedyWhereWeightsFollowFromTheirEnds) {
+  constexpr int64_t kCrowd = 500;
+  IdList degrees(kCrowd, 250);
+  degrees[7] = 9000;
+  const Graph graph = Symmetrized(FromDegrees("crowd", degrees, kCrowd));
+  const Args args = Weighted(graph, OfEnds);
+  EXPECT_TRUE(IsGreedy(args));
+  EXPECT_TRUE(IsGreedy(Weighted(graph, OfEnds, kFloat64)));
+  EXPECT_TRUE(IsMaximal(args.With("w", args["w"].WithFloat(0, 9))));
+  const int64_t last = graph.num_slots() - 1;
+  EXPECT_TRUE(Refused(Run(args.With("w", args["w"].WithFloat(last, NAN))), HK_ERR_ARGUMENT, "NaN"));
+  EXPECT_TRUE(Refused(Run(args.With("indices", args["indices"].WithId(last, kCrowd))), HK_ERR_INDEX,
+                      "indices"));
+}
+
 TEST_P(Match, EndsOnAPathOfRisingWeights) {
   std::vector<Edge> edges;
   for (int64_t v = 0; v < 20000; v++) edges.push_back({v, v + 1, 1.0 * v});
