@@ -33,7 +33,7 @@ struct Control {
   int broken;
   int num_phases;  // that are known to be needed after the first
   unsigned long long shares_taken, num_pieces[2];
-  unsigned long long spent;  // slots searched without turns
+  unsigned long long spent;  // slots that warps have searched without turns
   int64_t block_sums[kMostBlocks];
 };
 
@@ -56,7 +56,7 @@ __device__ void search_in_teams(const hk_auction &auction, hk_shuffle ties, bool
                                 const Search &own, hk_bid &bid) {
   constexpr int kTeams = 32 / kLanes;
   unsigned rest = __ballot_sync(kWholeWarp, wants);
-  for (int turn = __popc(rest & ((1u << lane()) - 1)); rest; turn -= kTeams) {
+  for (int place = __popc(rest & ((1u << lane()) - 1)); rest; place -= kTeams) {
     int owner = -1;
 #pragma unroll
     for (int team = 0; team < kTeams; team++, rest &= rest - 1) {
@@ -69,8 +69,8 @@ __device__ void search_in_teams(const hk_auction &auction, hk_shuffle ties, bool
                      {theirs(own.bidder.vertex), theirs(own.bidder.ceiling)}};
     if (owner < 0) search = {0, 0, HK_HIGHEST_GRADE};
     hk_bid found = find_bid<kExact, kLanes>(auction, ties, search);
-    if (kTeams > 1) found = bid_of_lane<kExact>(found, turn * kLanes);
-    if (wants && turn >= 0 && turn < kTeams) bid = found;
+    if (kTeams > 1) found = bid_of_lane<kExact>(found, place * kLanes);
+    if (wants && place >= 0 && place < kTeams) bid = found;
   }
 }
 
@@ -160,11 +160,12 @@ __device__ bool take_share(const State &state, int turn, int64_t share, hk_bidde
 }
 
 // The first pass starts from the shares, and each later one from the hubs that the last one parked.
+// False if the bidding is dropped.
 template <bool kExact>
-__device__ void run_bids(const State &state, hk_shuffle ties, int turn) {
+__device__ bool run_bids(const State &state, hk_shuffle ties, int turn) {
   const hk_auction &auction = state.auction;
   Control *control = state.control;
-  int64_t num_tasks = state.num_shares;
+  int64_t num_tasks = state.num_shares, spent_on_hubs = 0;
   const Piece *pieces = nullptr;
   for (int side = 0;; side ^= 1) {
     for (int64_t task = warp_index(); task < num_tasks;) {
@@ -178,7 +179,9 @@ __device__ void run_bids(const State &state, hk_shuffle ties, int turn) {
     meet();
     num_tasks = control->num_pieces[side];
     if (leads_grid()) control->shares_taken = control->num_pieces[!side] = 0;
-    if (num_tasks == 0) return;
+    if (turn == kAnyTurn && is_too_much(state, control->spent + spent_on_hubs)) return false;
+    if (num_tasks == 0) return true;
+    spent_on_hubs += num_tasks * state.piece_slots;
     pieces = state.pieces[side];
     for (int64_t task = warp_index(); task < num_tasks; task += num_warps()) {
       search_piece<kExact>(state, ties, state.pieces[side] + task);
@@ -210,12 +213,11 @@ __device__ void run_auction(const State &state, hk_shuffle ties, int phase) {
     if (turn == 0) draw_turns(state);
     if (turn <= 0) {
       HK_GRID_FOR(v, state.auction.job.graph.num_rows) hk_open_bidding(&state.auction, phase, v);
-      if (leads_grid()) control->spent = 0;
+      if (leads_grid()) control->spent = control->num_pieces[0] = control->num_pieces[1] = 0;
     }
     meet();
     if (control->broken) return;
-    run_bids<kExact>(state, ties, turn);
-    if (turn == kAnyTurn && !is_too_much(state, control->spent)) return;
+    if (run_bids<kExact>(state, ties, turn) && turn == kAnyTurn) return;
   }
 }
 

@@ -252,6 +252,7 @@ TEST_P(Match, IsGreedyWhereWeightsFollowFromTheirEnds) {
   const Args args = Weighted(graph, OfEnds);
   EXPECT_TRUE(IsGreedy(args));
   EXPECT_TRUE(IsGreedy(Weighted(graph, OfEnds, kFloat64)));
+  EXPECT_TRUE(IsGreedy(Weighted(Symmetrized(FromDegrees("hubs", IdList(40, 4500), 40)), OfEnds)));
   EXPECT_TRUE(IsMaximal(args.With("w", args["w"].WithFloat(0, 9))));
   const int64_t last = graph.num_slots() - 1;
   EXPECT_TRUE(Refused(Run(args.With("w", args["w"].WithFloat(last, NAN))), HK_ERR_ARGUMENT, "NaN"));
