@@ -10,6 +10,9 @@
 enum {
   GRAIN = 32 * HK_BATCH_IDS,
   LINE_BYTES = 64,
+  // With few parts, each update of a counter in memory would wait for the one before.
+  FEW_PARTS = 8,
+  NUM_TALLIES = 4,
   GROUP = 8,  // ids whose cursors are read before any is placed
   // Between half and all of a guide's buckets are in use.
   BUCKETS_PER_PART = 8,
@@ -92,9 +95,26 @@ hk_status hk_partition_to_global_cpu(hk_context *context, const void *data) {
 typedef struct sort_state {
   const hk_permutation_job *job;
   hk_locator locator;
-  int64_t num_stretches, pitch;
-  int64_t *cursors;  // [stretch][pitch]
+  int64_t num_stretches, pitch;  // the pitch is at least FEW_PARTS
+  int64_t *cursors;              // [stretch][pitch]
 } sort_state;
+
+static void count_few(const uint32_t *parts, int count, int64_t *counts) {
+  uint32_t tallies[NUM_TALLIES][FEW_PARTS] = {0};
+  int i = 0;
+  for (; i + NUM_TALLIES <= count; i += NUM_TALLIES) {
+    for (int tally = 0; tally < NUM_TALLIES; tally++) tallies[tally][parts[i + tally]]++;
+  }
+  for (; i < count; i++) tallies[0][parts[i]]++;
+  for (int tally = 0; tally < NUM_TALLIES; tally++) {
+    for (int part = 0; part < FEW_PARTS; part++) counts[part] += tallies[tally][part];
+  }
+}
+
+static void count_many(const uint32_t *parts, int count, int64_t *counts) {
+#pragma GCC unroll 8
+  for (int i = 0; i < count; i++) counts[parts[i]]++;
+}
 
 static void count_stretch(void *data, int64_t index) {
   const sort_state *state = data;
@@ -105,8 +125,8 @@ static void count_stretch(void *data, int64_t index) {
   uint32_t parts[HK_BATCH_IDS];
   FOR_BATCHES(batch, stretch) {
     best->find_parts(&state->locator, batch, parts);
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < batch.end - batch.begin; i++) counts[parts[i]]++;
+    const bool few = state->job->partition.num_parts <= FEW_PARTS;
+    (few ? count_few : count_many)(parts, (int)(batch.end - batch.begin), counts);
   }
 }
 
@@ -124,43 +144,65 @@ static void start_cursors(const sort_state *state) {
   }
 }
 
+HK_ALWAYS_INLINE void place(const hk_ids *perm, int64_t slot, int64_t position) {
+  if (slot < perm->count) hk_set_id(perm, slot, position);  // unless the input changed under us
+}
+
+// One register holds a byte of count for each part, and the cursors catch up before one overflows.
+HK_ALWAYS_INLINE void place_few(const hk_ids *perm, hk_range batch, const uint32_t *parts,
+                                int64_t *cursors) {
+  for (int64_t i = batch.begin; i < batch.end;) {
+    const int64_t end = hk_min(i + UINT8_MAX, batch.end);
+    uint64_t counts = 0;
+#pragma GCC unroll 4
+    for (; i < end; i++) {
+      const uint32_t part = parts[i - batch.begin];
+      place(perm, cursors[part] + (uint8_t)(counts >> 8 * part), i);
+      counts += UINT64_C(1) << 8 * part;
+    }
+    for (int part = 0; part < FEW_PARTS; part++) cursors[part] += (uint8_t)(counts >> 8 * part);
+  }
+}
+
 // A processor that has seen loads hit recent stores makes each load wait for the addresses of all
 // earlier stores, and an address in `perm` waits for its cursor. Groups break that chain.
-HK_ALWAYS_INLINE void place_group(const hk_ids *perm, int64_t first, int count,
-                                  const uint32_t *parts, int64_t *cursors) {
-  int64_t slots[GROUP];
-  for (int i = 0; i < count; i++) slots[i] = cursors[parts[i]]++;
-  for (int i = 0; i < count; i++) {
-    if (slots[i] >= perm->count) return;  // only if the input changed under us
-    __builtin_prefetch((char *)perm->data + slots[i] * hk_id_bytes(perm->wide) + LINE_BYTES, 1);
-    hk_set_id(perm, slots[i], first + i);
-  }
-}
-
-HK_ALWAYS_INLINE void place_batch(hk_ids perm, bool wide, hk_range batch, const uint32_t *parts,
-                                  int64_t *cursors) {
-  perm.wide = wide;
+HK_ALWAYS_INLINE void place_many(const hk_ids *perm, hk_range batch, const uint32_t *parts,
+                                 int64_t *cursors) {
   int64_t i = batch.begin;
   for (; i + GROUP <= batch.end; i += GROUP, parts += GROUP) {
-    place_group(&perm, i, GROUP, parts, cursors);
+    int64_t slots[GROUP];
+    for (int j = 0; j < GROUP; j++) slots[j] = cursors[parts[j]]++;
+    for (int j = 0; j < GROUP; j++) {
+      hk_prefetch_id(perm, slots[j] + LINE_BYTES / hk_id_bytes(perm->wide));
+      place(perm, slots[j], i + j);
+    }
   }
-  place_group(&perm, i, (int)((batch.end - batch.begin) % GROUP), parts, cursors);
+  for (; i < batch.end; i++) place(perm, cursors[*parts++]++, i);
 }
 
-static void place_stretch(void *data, int64_t index) {
-  const sort_state *state = data;
+HK_ALWAYS_INLINE void place_as(bool wide, const sort_state *state, int64_t index) {
   const hk_batch_loops *best = loops();
-  const hk_ids *perm = &state->job->perm;
-  const hk_range stretch = hk_split(perm->count, state->num_stretches, index);
+  const hk_ids perm = {
+      .data = state->job->perm.data, .count = state->job->perm.count, .wide = wide};
+  const hk_range stretch = hk_split(perm.count, state->num_stretches, index);
   int64_t *cursors = state->cursors + index * state->pitch;
   uint32_t parts[HK_BATCH_IDS];
   FOR_BATCHES(batch, stretch) {
     best->find_parts(&state->locator, batch, parts);
-    if (perm->wide) {
-      place_batch(*perm, true, batch, parts, cursors);
+    if (state->job->partition.num_parts <= FEW_PARTS) {
+      place_few(&perm, batch, parts, cursors);
     } else {
-      place_batch(*perm, false, batch, parts, cursors);
+      place_many(&perm, batch, parts, cursors);
     }
+  }
+}
+
+static void place_stretch(void *data, int64_t index) {
+  const sort_state *state = data;
+  if (state->job->perm.wide) {
+    place_as(true, state, index);
+  } else {
+    place_as(false, state, index);
   }
 }
 

@@ -7,7 +7,7 @@ namespace {
 // Measured on an H100.
 constexpr int kRows = 8, kTileIds = kRows * kBlockThreads;
 constexpr int kMostSharedParts = 4096;  // for a guide in shared memory
-constexpr int kLeastGuidedIds = 16384;  // in a stretch that builds a guide
+constexpr int kLeastGuidedIds = 8192;   // in a stretch that builds a guide
 constexpr int kGuidedIdsPerPart = 64;
 constexpr int kLeastBlocksEach = 4;  // for each multiprocessor, before stretches grow
 

@@ -9,15 +9,23 @@
 namespace hk::partition {
 namespace {
 
-// Measured on an H100. Long tiles make long runs, and short ones spread a short list.
-constexpr int kShortRows = 16, kLongRows = 32;
-constexpr int kResidentBlocks = 3, kCountingBlocks = 4, kPlacingBlocks = 4;  // per multiprocessor
-constexpr int kFewParts = 16;
+// Measured on an H100.
+constexpr int kShortRows = 16;  // spread a short list over the multiprocessors
+constexpr int kLongRows = 32;   // make a long list's runs long
 constexpr int kLoadBytes = 64;  // that a counting thread has in flight
+constexpr int kFewBits = 4, kSomeBits = 8, kManyBits = 10;  // of a part, in each set of kernels
+// Resident blocks, which bound a kernel's registers.
+constexpr int kResidentBlocks = 3, kCountingBlocks = 4;
+template <typename S>
+constexpr int kPlacingBlocks = S::kBits == kManyBits ? 3 : 4;
 
 // A table has a row of counts for each tile or stretch, and a column for each part. A block sums a
 // band of columns, in which each thread has a few rows at a time.
-constexpr int kBandColumns = 8, kLaneRows = 8;
+constexpr int kBandColumns = 8, kThreadRows = 8;
+
+int64_t num_bands(const hk_permutation_job &job) {
+  return hk_ceil_div(job.partition.num_parts, kBandColumns);
+}
 
 // The last part's count leaves out the `padding` of the last tile.
 __device__ void set_count(const hk_permutation_job &job, uint32_t part, int64_t total,
@@ -35,23 +43,28 @@ __device__ void sum_columns(const hk_permutation_job &job, Word *table, int num_
   for (int band = blockIdx.x * kBandColumns; band < num_parts; band += gridDim.x * kBandColumns) {
     const int part = band + column;
     Word total = 0;
-    for (int top = 0; top < num_rows; top += kGroups * kLaneRows) {
-      const int first = top + group * kLaneRows, num_own = part < num_parts ? num_rows - first : 0;
+    for (int top = 0; top < num_rows; top += kGroups * kThreadRows) {
+      const int first = top + group * kThreadRows,
+                num_own = part < num_parts ? num_rows - first : 0;
       Word *entries = table + first * num_parts + part;
-      Word counts[kLaneRows], sum = 0;
+      Word counts[kThreadRows], sum = 0;
 #pragma unroll
-      for (int i = 0; i < kLaneRows; i++)
-        sum += counts[i] = i < num_own ? entries[i * num_parts] : 0;
+      for (int i = 0; i < kThreadRows; i++) {
+        counts[i] = i < num_own ? entries[i * num_parts] : 0;
+        sum += counts[i];
+      }
       sums[group][column] = sum;
       __syncthreads();
+      Word above = 0;
 #pragma unroll
       for (int i = 0; i < kGroups; i++) {
-        if (i == group) sum = total;
+        if (i == group) above = total;
         total += sums[i][column];
       }
 #pragma unroll
-      for (int i = 0; i < kLaneRows; sum += counts[i++]) {
-        if (i < num_own) entries[i * num_parts] = sum;
+      for (int i = 0; i < kThreadRows; i++) {
+        if (i < num_own) entries[i * num_parts] = above;
+        above += counts[i];
       }
       __syncthreads();
     }
@@ -85,20 +98,21 @@ __device__ void find_tile_parts(const hk_permutation_job &job, const hk_faults &
   locator.report(faults, tile);
 }
 
-// With few parts, each block reads the whole table itself, which saves a barrier.
+// With few parts, each block reads the whole table itself, which saves a barrier. A thread takes a
+// part's counts in S::kParts tiles at a time.
 template <typename S>
-__device__ void read_whole_table(const hk_permutation_job &job, const uint32_t *table, int padding,
-                                 TileSort<S> &sort) {
+__device__ void read_whole_table(const hk_permutation_job &job, const uint32_t *table,
+                                 uint32_t num_tiles, int padding, TileSort<S> &sort) {
   __shared__ uint32_t befores[kBlockThreads], totals[kBlockThreads];
   const uint32_t num_parts = job.partition.num_parts, column = threadIdx.x % S::kParts;
   uint32_t before = 0, total = 0;
-  for (uint32_t first = threadIdx.x / S::kParts * S::kParts; first < gridDim.x;
+  for (uint32_t first = threadIdx.x / S::kParts * S::kParts; first < num_tiles;
        first += kBlockThreads) {
 #pragma unroll
     for (uint32_t i = 0; i < S::kParts; i++) {
       const uint32_t row = first + i;
       const uint32_t count =
-          column < num_parts && row < gridDim.x ? table[row * num_parts + column] : 0;
+          column < num_parts && row < num_tiles ? table[row * num_parts + column] : 0;
       before += row < blockIdx.x ? count : 0;
       total += count;
     }
@@ -120,27 +134,31 @@ __device__ void read_whole_table(const hk_permutation_job &job, const uint32_t *
 
 // The tiles exchange their counts through `perm`, before any of it is written.
 template <typename S>
-__device__ void exchange_counts(const hk_permutation_job &job, int padding, TileSort<S> &sort) {
+__device__ void exchange_counts(const hk_permutation_job &job, uint32_t num_tiles, int padding,
+                                TileSort<S> &sort) {
   const uint32_t num_parts = job.partition.num_parts;
+  const uint32_t row_length = blockIdx.x < num_tiles ? num_parts : 0;
   uint32_t *table = static_cast<uint32_t *>(job.perm.data), *row = table + blockIdx.x * num_parts;
-  sort.for_own_parts(num_parts,
+  sort.for_own_parts(row_length,
                      [&](uint32_t part, Standing &standing) { row[part] = standing.here; });
   meet();
-  if constexpr (S::kParts <= kFewParts) {
-    read_whole_table(job, table, padding, sort);
+  if constexpr (S::kBits == kFewBits) {
+    read_whole_table(job, table, num_tiles, padding, sort);
   } else {
-    sum_columns(job, table, gridDim.x, padding);
+    sum_columns(job, table, num_tiles, padding);
     meet();
-    sort.for_own_parts(num_parts, [&](uint32_t part, Standing &standing) {
+    sort.for_own_parts(row_length, [&](uint32_t part, Standing &standing) {
       standing.before = row[part];
       standing.total = job.counts[part];
     });
   }
 }
 
+// Blocks beyond the tiles only help to sum the columns.
 template <typename S>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
-    permute_resident(const __grid_constant__ hk_permutation_job job, const hk_faults faults) {
+    permute_resident(const __grid_constant__ hk_permutation_job job, const hk_faults faults,
+                     int num_tiles) {
   __shared__ typename TileSort<S>::Storage storage;
   __shared__ uint32_t guide[buckets_for(S::kIds) + 1];
   uint32_t parts[S::kRows];
@@ -151,9 +169,9 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
   }
   TileSort<S> sort(storage);
   sort.rank(parts);
-  const int padding = gridDim.x * S::kIds - job.ids.count;
+  const int padding = num_tiles * S::kIds - job.ids.count;
   if (gridDim.x > 1) {
-    exchange_counts(job, padding, sort);
+    exchange_counts(job, num_tiles, padding, sort);
   } else {
     sort.for_own_parts(job.partition.num_parts, [&](uint32_t part, Standing &standing) {
       standing.total = standing.here;
@@ -214,8 +232,9 @@ __device__ void count_tile(const hk_permutation_job &job, const Notes &notes, in
     }
   }
 #pragma unroll
-  for (int word = 0; word < packed.kWords; word++)
+  for (int word = 0; word < packed.kWords; word++) {
     *packed.place(notes, tile, word) = packed.words[word];
+  }
 }
 
 template <typename S, typename Id>
@@ -251,8 +270,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 template <typename S>
-__global__ void __launch_bounds__(kBlockThreads,
-                                  S::kParts > 256 ? kPlacingBlocks - 1 : kPlacingBlocks)
+__global__ void __launch_bounds__(kBlockThreads, kPlacingBlocks<S>)
     place_ids(const hk_permutation_job job, const Notes notes) {
   __shared__ typename TileSort<S>::Storage storage;
   const int64_t tile = blockIdx.x, num_parts = job.partition.num_parts;
@@ -260,8 +278,9 @@ __global__ void __launch_bounds__(kBlockThreads,
   Packed<S> packed;
   uint32_t parts[S::kRows];
 #pragma unroll
-  for (int word = 0; word < packed.kWords; word++)
+  for (int word = 0; word < packed.kWords; word++) {
     packed.words[word] = __ldcs(packed.place(notes, tile, word));
+  }
 #pragma unroll
   for (int row = 0; row < S::kRows; row++) parts[row] = packed.get(row);
   TileSort<S> sort(storage);
@@ -279,8 +298,8 @@ __global__ void __launch_bounds__(kBlockThreads,
 
 template <typename S, typename Id>
 hk_status permute_in_steps(hk_context *context, const hk_permutation_job &job) {
-  const int64_t num_tiles = hk_ceil_div(job.ids.count, S::kIds),
-                num_parts = job.partition.num_parts;
+  const int64_t num_tiles = hk_ceil_div(job.ids.count, S::kIds);
+  const int64_t num_parts = job.partition.num_parts;
   Grid resident;
   HK_TRY((grid_together<count_parts<S, Id>>(context, num_tiles, &resident)));
   const int stretch_tiles = hk_ceil_div(num_tiles, resident.blocks.x);
@@ -301,8 +320,8 @@ hk_status permute_in_steps(hk_context *context, const hk_permutation_job &job) {
   };
   HK_TRY(launch(context, {dim3(num_stretches), kBlockThreads}, count_parts<S, Id>, job,
                 context->faults, notes));
-  HK_TRY(launch(context, overlapping(hk_ceil_div(num_parts, kBandColumns)), sum_stretches, job,
-                notes, num_tiles * S::kIds - job.ids.count));
+  HK_TRY(launch(context, overlapping(num_bands(job)), sum_stretches, job, notes,
+                num_tiles * S::kIds - job.ids.count));
   return launch(context, overlapping(num_tiles), place_ids<S>, job, notes);
 }
 
@@ -310,12 +329,13 @@ template <int kBits>
 hk_status permute(hk_context *context, const hk_permutation_job &job) {
   using Short = Shape<kBits, kShortRows>;
   using Long = Shape<kBits, kLongRows>;
-  const int64_t num_tiles = hk_ceil_div(job.ids.count, Short::kIds);
+  const int64_t num_tiles = hk_max(hk_ceil_div(job.ids.count, Short::kIds), 1);
+  const int64_t wanted = num_tiles == 1 ? 1 : hk_max(num_tiles, num_bands(job));
   Grid grid;
-  HK_TRY(grid_together<permute_resident<Short>>(context, num_tiles, &grid));
+  HK_TRY(grid_together<permute_resident<Short>>(context, wanted, &grid));
   grid.together = num_tiles > 1;
   if (num_tiles <= grid.blocks.x) {
-    return launch(context, grid, permute_resident<Short>, job, context->faults);
+    return launch(context, grid, permute_resident<Short>, job, context->faults, num_tiles);
   }
   return job.ids.wide ? permute_in_steps<Long, int64_t>(context, job)
                       : permute_in_steps<Long, int32_t>(context, job);
@@ -328,8 +348,8 @@ hk_status hk_partition_permutation_cuda(hk_context *context, const void *data) {
   using namespace hk::partition;
   const auto &job = *static_cast<const hk_permutation_job *>(data);
   const uint32_t num_parts = job.partition.num_parts;
-  if (num_parts <= 1 << 4) return permute<4>(context, job);
-  if (num_parts <= 1 << 8) return permute<8>(context, job);
-  if (num_parts <= 1 << 10) return permute<10>(context, job);
+  if (num_parts <= 1 << kFewBits) return permute<kFewBits>(context, job);
+  if (num_parts <= 1 << kSomeBits) return permute<kSomeBits>(context, job);
+  if (num_parts <= 1 << kManyBits) return permute<kManyBits>(context, job);
   return permute_by_sorting(context, job);
 }

@@ -14,6 +14,8 @@ struct Shape {
   static constexpr int kRows = kTileRows, kIds = kRows * kBlockThreads;
   // A thread sees to this many adjacent parts: pairs, whose counts share a word.
   static constexpr int kOwnParts = kParts > 2 * kBlockThreads ? kParts / kBlockThreads : 2;
+  // The last lets a list of two or more tiles lend its `perm` for a count of each part in each
+  // tile.
   static_assert(kIds < 1 << 16 && (kIds & (kIds - 1)) == 0 && kParts <= kIds / 2);
 };
 
@@ -23,9 +25,8 @@ struct Standing {
   int64_t before, total;
 };
 
-// The lanes whose part is this lane's, in a fraction of the time of __match_any_sync. For each
-// digit of five bits, lane d works out which lanes have the digit d, and each lane asks for its
-// own.
+// The lanes whose part is this lane's. For each digit of five bits, lane d works out from ballots
+// which lanes have the digit d, and each lane then asks for its own.
 template <int kBits>
 __device__ unsigned lanes_alike(uint32_t part) {
   // It is 1. The compiler tests a bit in three instructions if it knows the mask, and else in one.
@@ -75,7 +76,7 @@ class TileSort {
     }
   }
 
-  // Fills in each Standing's `here`. The caller fills in the rest before the next step.
+  // Fills in each Standing's `here`. The caller fills in the rest before group().
   __device__ void rank(const uint32_t (&parts)[S::kRows]) {
     for (int i = lane(); i < S::kParts / 2; i += 32) storage_.count_pairs[warp()][i] = 0;
     __syncwarp();
@@ -117,7 +118,7 @@ class TileSort {
 
   __device__ void write(const hk_ids &perm, int64_t tile) const {
     const int64_t first = tile * S::kIds;
-    const int count = hk_min(perm.count - first, S::kIds);
+    const int count = hk_clamp(perm.count - first, 0, S::kIds);
     perm.wide ? write_as<int64_t>(first, count) : write_as<int32_t>(first, count);
   }
 
@@ -129,8 +130,9 @@ class TileSort {
   __device__ void lay_out_parts(const hk_ids &perm) {
     int64_t starts[S::kOwnParts];
 #pragma unroll
-    for (int i = 0; i < S::kOwnParts; i++)
+    for (int i = 0; i < S::kOwnParts; i++) {
       starts[i] = standings_[i].total << 16 | standings_[i].here;
+    }
     Scan(storage_.scan).ExclusiveSum(starts, starts);
     if (first_own_part() >= S::kParts) return;
 #pragma unroll

@@ -10,8 +10,8 @@ constexpr char kPermutation[] = "partition.permutation", kToLocal[] = "partition
                kToGlobal[] = "partition.to_global";
 
 // Either side of each count at which a kernel changes its method.
-constexpr int64_t kPartCounts[] = {1,   2,   3,    8,    16,   17,    33,
-                                   256, 257, 1000, 1024, 1025, 65536, 70001};
+constexpr int64_t kPartCounts[] = {1,   2,    3,    8,    9,    16,   17,    256,
+                                   257, 1000, 1024, 1025, 4096, 4097, 65536, 70001};
 
 enum class Spread {
   kUniform,
