@@ -144,24 +144,31 @@ def usual_permutations(ids: torch.Tensor) -> list[Row]:
     return rows
 
 
+def unusual_permutations(count: int, device: str) -> list[Row]:
+    lists = {s: make_ids(s, count, device).int() for s in ("uniform", "skewed", "sorted")}
+    return [{"ids": s} | Case(lists[s], mode, parts).permutation() for s, mode, parts in UNUSUAL]
+
+
 def main() -> None:
-    options = parse_options(argparse.ArgumentParser(description=__doc__), [], cpu_scale=0.1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--usual-only", action="store_true", help="only permute uniform ids")
+    options = parse_options(parser, [], cpu_scale=0.1)
     torch.manual_seed(options.seed)
     versions = f"torch {torch.__version__}, NumPy {np.__version__}"
     print(f"{describe_machine(options.device)}; {versions}.")
     count = round(LONG * options.scale)
-    lists = {s: make_ids(s, count, options.device) for s in ("uniform", "skewed", "sorted")}
-
-    for ids in (make_ids("uniform", SHORT, options.device), lists["uniform"]):
-        print_table(f"partition.permutation of {len(ids):,} uniform ids:", usual_permutations(ids))
-    print_table(
-        f"partition.permutation of {count:,} ids, in other cases:",
-        [{"ids": s} | Case(lists[s].int(), *case).permutation() for s, *case in UNUSUAL],
-    )
-    print_table(
-        f"The maps of {count:,} uniform ids:",
-        [Case(lists["uniform"].to(dtype), *case).maps() for dtype in TYPES for case in USUAL],
-    )
+    for size in (SHORT, count):
+        ids = make_ids("uniform", size, options.device)
+        print_table(f"partition.permutation of {size:,} uniform ids:", usual_permutations(ids))
+    if not options.usual_only:
+        print_table(
+            f"partition.permutation of {count:,} ids, in other cases:",
+            unusual_permutations(count, options.device),
+        )
+        print_table(
+            f"The maps of {count:,} uniform ids:",
+            [Case(ids.to(dtype), *case).maps() for dtype in TYPES for case in USUAL],
+        )
     hopkit.check()
 
 

@@ -8,7 +8,7 @@
 #include "kernels/partition/locate.h"
 
 enum {
-  GRAIN = 32 * HK_BATCH_IDS,
+  GRAIN = 1 << 15,
   LINE_BYTES = 64,
   // With few parts, each update of a counter in memory would wait for the one before.
   FEW_PARTS = 8,
@@ -99,6 +99,15 @@ typedef struct sort_state {
   int64_t *cursors;              // [stretch][pitch]
 } sort_state;
 
+// The next batch arrives while this one is counted or placed.
+static void find_parts(const hk_batch_loops *best, const hk_locator *locator, hk_range batch,
+                       uint32_t *parts) {
+  best->find_parts(locator, batch, parts);
+  const int64_t end = hk_min(batch.end + HK_BATCH_IDS, locator->ids.count);
+  const int64_t line_ids = LINE_BYTES / hk_id_bytes(locator->ids.wide);
+  for (int64_t i = batch.end; i < end; i += line_ids) hk_prefetch_id(&locator->ids, i);
+}
+
 static void count_few(const uint32_t *parts, int count, int64_t *counts) {
   uint32_t tallies[NUM_TALLIES][FEW_PARTS] = {0};
   int i = 0;
@@ -124,7 +133,7 @@ static void count_stretch(void *data, int64_t index) {
   memset(counts, 0, state->pitch * sizeof *counts);
   uint32_t parts[HK_BATCH_IDS];
   FOR_BATCHES(batch, stretch) {
-    best->find_parts(&state->locator, batch, parts);
+    find_parts(best, &state->locator, batch, parts);
     const bool few = state->job->partition.num_parts <= FEW_PARTS;
     (few ? count_few : count_many)(parts, (int)(batch.end - batch.begin), counts);
   }
@@ -188,7 +197,7 @@ HK_ALWAYS_INLINE void place_as(bool wide, const sort_state *state, int64_t index
   int64_t *cursors = state->cursors + index * state->pitch;
   uint32_t parts[HK_BATCH_IDS];
   FOR_BATCHES(batch, stretch) {
-    best->find_parts(&state->locator, batch, parts);
+    find_parts(best, &state->locator, batch, parts);
     if (state->job->partition.num_parts <= FEW_PARTS) {
       place_few(&perm, batch, parts, cursors);
     } else {

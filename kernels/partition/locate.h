@@ -5,7 +5,7 @@
 #include "kernels/partition/math.h"
 
 // A batch stays in the L1 between a loop that finds its parts and one that uses them.
-enum { HK_BATCH_IDS = 1024 };
+enum { HK_BATCH_IDS = 256 };
 
 // What it takes to place the ids of one call. The ranges have been checked.
 typedef struct hk_locator {
