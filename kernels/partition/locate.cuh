@@ -14,8 +14,8 @@ namespace hk::partition {
 constexpr int kMostBuckets = 4096;  // of a guide
 constexpr int kIdsPerBucket = 8;    // below which a larger guide does not repay its searches
 
-// A tile is `kRows` ids to a thread. Each warp has consecutive rows of 32 ids, so its accesses are
-// whole lines however the ids are aligned. This is where the thread's first id lies in the tile.
+// A tile is `kRows` ids to a thread. Each warp has consecutive rows of 32 ids, so its accesses
+// coalesce however the ids are aligned. This is where the thread's first id lies in the tile.
 template <int kRows>
 __device__ int place_in_tile() {
   return threadIdx.x / 32 * 32 * kRows + lane();
