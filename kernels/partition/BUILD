@@ -11,8 +11,11 @@ cc_library(
 )
 
 isa_library(
-    name = "locate",
-    srcs = ["locate.c"],
+    name = "loops",
+    srcs = [
+        "few.c",
+        "locate.c",
+    ],
     copts = ["-O3"],
     deps = [":headers"],
 )
@@ -35,6 +38,6 @@ cc_library(
     deps = [
         ":cuda",
         ":headers",
-        ":locate",
+        ":loops",
     ],
 )

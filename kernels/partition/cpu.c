@@ -1,18 +1,16 @@
 // The maps go batch by batch. The permutation is a counting sort: each stretch of ids counts its
 // parts, the counts become cursors in (part, stretch) order, and each stretch places its ids. That
-// is stable for any number of stretches. Parts are found twice, which costs less than storing them.
+// is stable for any number of stretches. Parts are found twice and never stored.
 #include "kernels/runtime/cpu.h"
 
 #include <string.h>
 
+#include "kernels/partition/few.h"
 #include "kernels/partition/locate.h"
 
 enum {
   GRAIN = 1 << 15,
   LINE_BYTES = 64,
-  // With few parts, each update of a counter in memory would wait for the one before.
-  FEW_PARTS = 8,
-  NUM_TALLIES = 4,
   GROUP = 8,  // ids whose cursors are read before any is placed
   // Between half and all of a guide's buckets are in use.
   BUCKETS_PER_PART = 8,
@@ -95,47 +93,45 @@ hk_status hk_partition_to_global_cpu(hk_context *context, const void *data) {
 typedef struct sort_state {
   const hk_permutation_job *job;
   hk_locator locator;
-  int64_t num_stretches, pitch;  // the pitch is at least FEW_PARTS
+  const hk_batch_loops *loops;
+  const hk_few_loops *few;       // NULL where they do not serve
+  int64_t num_stretches, pitch;  // the pitch is at least HK_FEW_PARTS
   int64_t *cursors;              // [stretch][pitch]
 } sort_state;
 
+static const hk_few_loops *few_loops_for(const hk_permutation_job *job) {
+  const hk_few_loops *few = HK_BEST_ISA(hk_few_loops);
+  const bool fits = job->partition.num_parts <= HK_FEW_PARTS && job->ids.count <= UINT32_MAX;
+  return fits && few->count ? few : NULL;
+}
+
+static bool goes_by_eights(const sort_state *state, hk_range batch) {
+  return state->few && (batch.end - batch.begin) % HK_FEW_PARTS == 0;
+}
+
 // The next batch arrives while this one is counted or placed.
-static void find_parts(const hk_batch_loops *best, const hk_locator *locator, hk_range batch,
-                       uint32_t *parts) {
-  best->find_parts(locator, batch, parts);
-  const int64_t end = hk_min(batch.end + HK_BATCH_IDS, locator->ids.count);
-  const int64_t line_ids = LINE_BYTES / hk_id_bytes(locator->ids.wide);
-  for (int64_t i = batch.end; i < end; i += line_ids) hk_prefetch_id(&locator->ids, i);
-}
-
-static void count_few(const uint32_t *parts, int count, int64_t *counts) {
-  uint32_t tallies[NUM_TALLIES][FEW_PARTS] = {0};
-  int i = 0;
-  for (; i + NUM_TALLIES <= count; i += NUM_TALLIES) {
-    for (int tally = 0; tally < NUM_TALLIES; tally++) tallies[tally][parts[i + tally]]++;
-  }
-  for (; i < count; i++) tallies[0][parts[i]]++;
-  for (int tally = 0; tally < NUM_TALLIES; tally++) {
-    for (int part = 0; part < FEW_PARTS; part++) counts[part] += tallies[tally][part];
-  }
-}
-
-static void count_many(const uint32_t *parts, int count, int64_t *counts) {
-#pragma GCC unroll 8
-  for (int i = 0; i < count; i++) counts[parts[i]]++;
+static void find_parts(const sort_state *state, hk_range batch, uint32_t *parts) {
+  const hk_ids *ids = &state->job->ids;
+  state->loops->find_parts(&state->locator, batch, parts);
+  const int64_t end = hk_min(batch.end + HK_BATCH_IDS, ids->count);
+  const int64_t line_ids = LINE_BYTES / hk_id_bytes(ids->wide);
+  for (int64_t i = batch.end; i < end; i += line_ids) hk_prefetch_id(ids, i);
 }
 
 static void count_stretch(void *data, int64_t index) {
   const sort_state *state = data;
-  const hk_batch_loops *best = loops();
   const hk_range stretch = hk_split(state->job->ids.count, state->num_stretches, index);
   int64_t *counts = state->cursors + index * state->pitch;
   memset(counts, 0, state->pitch * sizeof *counts);
   uint32_t parts[HK_BATCH_IDS];
   FOR_BATCHES(batch, stretch) {
-    find_parts(best, &state->locator, batch, parts);
-    const bool few = state->job->partition.num_parts <= FEW_PARTS;
-    (few ? count_few : count_many)(parts, (int)(batch.end - batch.begin), counts);
+    find_parts(state, batch, parts);
+    if (goes_by_eights(state, batch)) {
+      state->few->count(batch, parts, counts);
+    } else {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < batch.end - batch.begin; i++) counts[parts[i]]++;
+    }
   }
 }
 
@@ -157,67 +153,44 @@ HK_ALWAYS_INLINE void place(const hk_ids *perm, int64_t slot, int64_t position) 
   if (slot < perm->count) hk_set_id(perm, slot, position);  // unless the input changed under us
 }
 
-// One register holds a byte of count for each part, and the cursors catch up before one overflows.
-HK_ALWAYS_INLINE void place_few(const hk_ids *perm, hk_range batch, const uint32_t *parts,
-                                int64_t *cursors) {
-  for (int64_t i = batch.begin; i < batch.end;) {
-    const int64_t end = hk_min(i + UINT8_MAX, batch.end);
-    uint64_t counts = 0;
-#pragma GCC unroll 4
-    for (; i < end; i++) {
-      const uint32_t part = parts[i - batch.begin];
-      place(perm, cursors[part] + (uint8_t)(counts >> 8 * part), i);
-      counts += UINT64_C(1) << 8 * part;
-    }
-    for (int part = 0; part < FEW_PARTS; part++) cursors[part] += (uint8_t)(counts >> 8 * part);
-  }
-}
-
 // A processor that has seen loads hit recent stores makes each load wait for the addresses of all
 // earlier stores, and an address in `perm` waits for its cursor. Groups break that chain.
-HK_ALWAYS_INLINE void place_many(const hk_ids *perm, hk_range batch, const uint32_t *parts,
-                                 int64_t *cursors) {
+HK_ALWAYS_INLINE void place_batch(hk_ids perm, bool wide, hk_range batch, const uint32_t *parts,
+                                  int64_t *cursors) {
+  perm.wide = wide;
   int64_t i = batch.begin;
   for (; i + GROUP <= batch.end; i += GROUP, parts += GROUP) {
     int64_t slots[GROUP];
     for (int j = 0; j < GROUP; j++) slots[j] = cursors[parts[j]]++;
     for (int j = 0; j < GROUP; j++) {
-      hk_prefetch_id(perm, slots[j] + LINE_BYTES / hk_id_bytes(perm->wide));
-      place(perm, slots[j], i + j);
+      hk_prefetch_id(&perm, slots[j] + LINE_BYTES / hk_id_bytes(wide));
+      place(&perm, slots[j], i + j);
     }
   }
-  for (; i < batch.end; i++) place(perm, cursors[*parts++]++, i);
-}
-
-HK_ALWAYS_INLINE void place_as(bool wide, const sort_state *state, int64_t index) {
-  const hk_batch_loops *best = loops();
-  const hk_ids perm = {
-      .data = state->job->perm.data, .count = state->job->perm.count, .wide = wide};
-  const hk_range stretch = hk_split(perm.count, state->num_stretches, index);
-  int64_t *cursors = state->cursors + index * state->pitch;
-  uint32_t parts[HK_BATCH_IDS];
-  FOR_BATCHES(batch, stretch) {
-    find_parts(best, &state->locator, batch, parts);
-    if (state->job->partition.num_parts <= FEW_PARTS) {
-      place_few(&perm, batch, parts, cursors);
-    } else {
-      place_many(&perm, batch, parts, cursors);
-    }
-  }
+  for (; i < batch.end; i++) place(&perm, cursors[*parts++]++, i);
 }
 
 static void place_stretch(void *data, int64_t index) {
   const sort_state *state = data;
-  if (state->job->perm.wide) {
-    place_as(true, state, index);
-  } else {
-    place_as(false, state, index);
+  const hk_ids *perm = &state->job->perm;
+  const hk_range stretch = hk_split(perm->count, state->num_stretches, index);
+  int64_t *cursors = state->cursors + index * state->pitch;
+  uint32_t parts[HK_BATCH_IDS];
+  FOR_BATCHES(batch, stretch) {
+    find_parts(state, batch, parts);
+    if (goes_by_eights(state, batch)) {
+      state->few->place(perm, batch, parts, cursors);
+    } else if (perm->wide) {
+      place_batch(*perm, true, batch, parts, cursors);
+    } else {
+      place_batch(*perm, false, batch, parts, cursors);
+    }
   }
 }
 
 hk_status hk_partition_permutation_cpu(hk_context *context, const void *data) {
   const hk_permutation_job *job = data;
-  sort_state state = {job};
+  sort_state state = {.job = job, .loops = loops(), .few = few_loops_for(job)};
   if (!check_ranges(context, &job->partition.ranges)) return HK_OK;
   HK_TRY(make_locator(context, &job->partition, &job->ids, &state.locator));
   // Threads share no pair of lines, and further stretches' cursors take at most 2 bytes an id.
