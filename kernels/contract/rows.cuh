@@ -26,9 +26,10 @@ static __global__ void __launch_bounds__(kBlockThreads)
   HK_GRID_FOR(vertex, job.graph.num_rows + 1) {
     const auto [slots, row] = check_vertex(state, vertex);
     if (slots.end < slots.begin) board.broken_offsets = true;
-    if (slots.end <= slots.begin) continue;
+    if (vertex == job.graph.num_rows) continue;
     auto *length = reinterpret_cast<unsigned long long *>(&starts[row]);
-    state.shifts[vertex] = atomicAdd(length, slots.end - slots.begin) - slots.begin;
+    state.shifts[vertex] =
+        slots.begin < slots.end ? atomicAdd(length, slots.end - slots.begin) - slots.begin : 0;
   }
   meet();
   const bool broken = board.broken_offsets;

@@ -38,9 +38,9 @@ __device__ inline void build_tree(const Contraction &state) {
        span *= kFan, num_nodes /= kFan) {
     if (below) meet();
     HK_GRID_FOR(node, num_nodes) {
-      if (key_at(state, node * span) != key_at(state, (node + 1) * span - 1)) continue;
+      const bool usable = key_at(state, node * span) == key_at(state, (node + 1) * span - 1);
       hk_sum sum = {};
-      for (int64_t i = node * kFan; i < (node + 1) * kFan; i++) {
+      for (int64_t i = node * kFan; usable && i < (node + 1) * kFan; i++) {
         hk_add_sum(&sum, below ? below[i] : hk_sum_of(weight_at(state, i)));
       }
       level[node] = sum;

@@ -297,6 +297,20 @@ TEST_P(Contraction, ShapesThatDoNotFitAreRefused) {
   EXPECT_TRUE(refused("w", Floats(FloatList(14), kFloat32, {7, 2}), "one value per edge"));
 }
 
+TEST_P(Contraction, TakesScratchInProportionToTheSlots) {
+  const Graph graph = Skewed(5000, 60, 5000);
+  const size_t bytes_per_slot = device() == kDLCPU ? 12 : 20;
+  for (int64_t num_clusters : {8, 2500, 40000}) {
+    Host host;
+    Call call(FindOp(kOp), Clustered(graph, num_clusters).With("w", Eighths(graph.num_slots())),
+              device());
+    call.raw().host = host.raw();
+    ASSERT_TRUE(Succeeded(call.Run()));
+    EXPECT_LT(host.peak_scratch_bytes(),
+              bytes_per_slot * graph.num_slots() + 32 * (graph.num_rows() + num_clusters));
+  }
+}
+
 HK_TEST_ON_EACH_DEVICE(Contraction);
 
 }  // namespace
