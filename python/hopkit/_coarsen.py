@@ -83,7 +83,7 @@ def coarsen(
 
     Args:
         indptr, indices: a square graph in CSR form.
-        w: one weight for each entry, of any sign; by default 1. Sums are f64 for f64, else f32.
+        w: a finite weight for each entry, of any sign; by default 1. Sums are f64 for f64, else f32.
         balance: rank an edge by its weight over the product of its ends' sizes, which keeps the
             clusters even. Otherwise the heaviest go first, and large clusters keep growing.
         key: breaks ties. Equal arguments give equal bits, in any library and on any device.
@@ -135,6 +135,8 @@ def _first_level(vectors: Vectors, indptr: Array, indices: Array, w: Array = Non
     call("graph.check", indptr, indices, count, w)
     vertices = vectors.arange(count, indices.dtype)
     edges, inner_w = _contract(_Edges(indptr, indices, w), vertices, count)
+    if not vectors.xp.isfinite(edges.w).all():
+        raise ValueError("coarsen: w has an infinite weight; the weights of edges must be finite")
     sizes = vectors.xp.ones_like(vertices)
     return Level(**edges._asdict(), inner_w=inner_w, sizes=sizes, labels=vertices)
 

@@ -162,6 +162,8 @@ def test_bad_data_is_refused(host):
         hopkit.coarsen(indptr, host.array([1, 2], "int32"))
     with pytest.raises(ValueError, match="NaN"):
         hopkit.coarsen(indptr, indices, host.array([1, np.nan], "float32"))
+    with pytest.raises(ValueError, match="must be finite"):
+        hopkit.coarsen(indptr, indices, host.array([np.inf, -np.inf], "float32"))
     with pytest.raises(TypeError, match="int32"):
         hopkit.coarsen(indptr, indices, indices)
 
