@@ -138,6 +138,7 @@ def worst_cases(num_edges: int, device: str) -> Iterator[Case]:
     yield undirected("clique, equal weights", u, v, torch.ones_like(u))
     yield undirected("clique, weights u + v", u, v, u + v)
     f = torch.randperm(side, device=device)
+    yield undirected("clique, weights abs(f(u) - f(v))", u, v, (f[u] - f[v]).abs())
     yield undirected("clique, weights f(u) + f(v)", u, v, f[u] + f[v])
 
     # Each of the hub's neighbours has a better one, which comes in the order of the hub's wishes.

@@ -14,28 +14,11 @@ typedef struct check_state {
   _Atomic uint64_t *balances;
 } check_state;
 
-// Where only the ids' range is in question, a loop that vectorises settles it.
-static bool all_in_range(const hk_ids *ids, hk_range slots) {
-  uint64_t outside = 0;
-  const uint64_t last = (uint64_t)ids->bound - 1;
-  if (ids->wide) {
-    const uint64_t *words = ids->data;
-    for (int64_t i = slots.begin; i < slots.end; i++) outside |= words[i] | (last - words[i]);
-  } else {
-    const uint32_t *words = ids->data;
-    const uint32_t narrow_last = (uint32_t)hk_min(ids->bound - 1, INT32_MAX);
-    uint32_t signs = 0;
-    for (int64_t i = slots.begin; i < slots.end; i++) signs |= words[i] | (narrow_last - words[i]);
-    outside = (uint64_t)signs << 32;
-  }
-  return outside >> 63 == 0;
-}
-
 static void check_slots(void *data, hk_range slots) {
   const check_state *state = data;
   const hk_check_job job = *state->job;
   const bool needs_rows = job.sorted || job.symmetric;
-  if (!needs_rows && job.w.width == 0 && all_in_range(&job.graph.indices, slots)) return;
+  if (!needs_rows && job.w.width == 0 && hk_all_in_range(&job.graph.indices, slots)) return;
   int64_t row = hk_row_of_slot(&job.graph, slots.begin);
   for (int64_t slot = slots.begin; slot < slots.end; slot++) {
     if (needs_rows) row = hk_advance_row(&job.graph, row, slot);

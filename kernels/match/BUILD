@@ -26,6 +26,7 @@ cuda_library(
 cc_library(
     name = "match",
     srcs = glob(["*_cpu.c"]),
+    copts = ["-O3"],
     visibility = ["//kernels:__pkg__"],
     deps = [
         ":bidding",

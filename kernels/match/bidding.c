@@ -12,27 +12,13 @@
 #include <xmmintrin.h>
 #endif
 
-enum { PARTY_SIZE = 32, CHUNK = 64, LINE_WORDS = 16 };
+enum { CHUNK = 64, LINE_WORDS = 16 };
 
 // Slots that are prefetched at the start of a row; the hardware finds the rest.
 enum { PREFETCHED_SLOTS = 128 };
 
 // The longest row that is searched all at once, and how many candidates may wait for their offers.
 enum { SHORT_ROW = 16, MOST_WAITING = 128 };
-
-// Without turns, each row may be searched this often on average. Threads report in these amounts.
-enum { SEARCHES_ALLOWED = 4, CREDIT_GRAIN = 1 << 15 };
-
-typedef struct member {
-  hk_bidder bidder;
-  enum { FRESH, DISPLACED, DISAPPOINTED } state;  // the last found nothing from its bar up
-} member;
-
-typedef struct party {
-  member members[PARTY_SIZE];
-  int count;
-  int64_t credit;  // not yet reported
-} party;
 
 typedef struct search {
   hk_bidder bidder;
@@ -183,23 +169,23 @@ HK_ALWAYS_INLINE void prefetch_row(const hk_auction *auction, bool plain, hk_ran
   }
 }
 
-// Has each of the party bid once, and replaces it by those who have to bid next.
 HK_ALWAYS_INLINE void advance_as(const hk_auction *auction, bool plain, hk_order order,
-                                 hk_waiting_room *room, party *group) {
-  member *members = group->members;
-  search rows[PARTY_SIZE];
-  bool guesses[PARTY_SIZE];
+                                 hk_waiting_room *room, hk_party *party) {
+  hk_member *members = party->members;
+  search rows[HK_PARTY_SIZE];
+  bool guesses[HK_PARTY_SIZE];
   int num_rows = 0;
-  for (const member *one = members; one < members + group->count; one++) {
+  for (const hk_member *one = members; one < members + party->count; one++) {
     const hk_range slots = hk_row_slots(&auction->job.graph, one->bidder.vertex);
-    if (one->state == DISPLACED && slots.end - slots.begin > room->limit) {
+    if (one->state == HK_DISPLACED && slots.end - slots.begin > room->limit) {
       room->bidders[room->count++] = one->bidder;
       continue;
     }
-    if (one->state == DISPLACED) prefetch_row(auction, plain, slots);
+    if (one->state == HK_DISPLACED) prefetch_row(auction, plain, slots);
     const int64_t length = slots.end - slots.begin;
-    group->credit += one->state == FRESH ? (SEARCHES_ALLOWED - 1) * length : -length;
-    guesses[num_rows] = one->state != DISAPPOINTED && length > SHORT_ROW;
+    party->searched += length;
+    party->first_searched += one->state == HK_FRESH ? length : 0;
+    guesses[num_rows] = one->state != HK_DISAPPOINTED && length > SHORT_ROW;
     rows[num_rows++] = (search){one->bidder, slots, hk_floor(auction, one->bidder)};
   }
   shortlist list;
@@ -212,91 +198,28 @@ HK_ALWAYS_INLINE void advance_as(const hk_auction *auction, bool plain, hk_order
   int count = 0;
   for (const search *row = rows; row < rows + num_rows; row++) {
     if (row->best.offer == HK_NO_OFFER) {
-      members[count] = (member){{row->bidder.vertex, row->bar - 1}, DISAPPOINTED};
+      members[count] = (hk_member){{row->bidder.vertex, row->bar - 1}, HK_DISAPPOINTED};
       count += row->bar > HK_LOWEST_GRADE;
       continue;
     }
     hk_bidder next = row->bidder;
+    party->last_target = hk_other_end(order, next.vertex, row->best.offer);
     const bool goes_on = hk_place_bid(auction, order, &next, row->best);
     const uint32_t vertex = goes_on ? next.vertex : 0;
     hk_prefetch_id(&auction->job.graph.indptr, vertex);
     __builtin_prefetch(&auction->offers[vertex]);
-    members[count] = (member){next, DISPLACED};
+    members[count] = (hk_member){next, HK_DISPLACED};
     count += goes_on;
   }
-  group->count = count;
+  party->count = count;
 }
 
-static void report_credit(hk_hall *hall, party *group) {
-  if (!hall->turns && (hall->credit += group->credit) < 0) hall->dropped = true;
-  group->credit = 0;
-}
-
-// False if bidding is dropped.
-static bool advance(hk_hall *hall, party *group) {
-  if (hall->dropped) return false;
-  const hk_auction auction = hall->auction;  // which no store can alias
+void HK_FOR_ISA(hk_advance_party)(const hk_auction *shared, hk_order order, hk_waiting_room *room,
+                                  hk_party *party) {
+  const hk_auction auction = *shared;  // which no store can alias
   if (hk_has_plain_weights(&auction.job)) {
-    advance_as(&auction, true, (hk_order){hall->order.ties, .exact = false}, &hall->room, group);
+    advance_as(&auction, true, (hk_order){order.ties, .exact = false}, room, party);
   } else {
-    advance_as(&auction, false, hall->order, &hall->room, group);
-  }
-  if (group->credit < -CREDIT_GRAIN) report_credit(hall, group);
-  return true;
-}
-
-static bool all_in_range(const hk_ids *ids, hk_range slots) {
-  uint64_t outside = 0;
-  const uint64_t last = (uint64_t)ids->bound - 1;
-  if (ids->wide) {
-    const uint64_t *words = ids->data;
-    for (int64_t i = slots.begin; i < slots.end; i++) outside |= words[i] | (last - words[i]);
-  } else {
-    const uint32_t *words = ids->data;
-    const uint32_t narrow_last = (uint32_t)hk_min(ids->bound - 1, INT32_MAX);
-    uint32_t signs = 0;
-    for (int64_t i = slots.begin; i < slots.end; i++) signs |= words[i] | (narrow_last - words[i]);
-    outside = (uint64_t)signs << 32;
-  }
-  return outside >> 63 == 0;
-}
-
-static void check_ids(const hk_auction *auction, hk_range rows) {
-  const hk_csr *graph = &auction->job.graph;
-  const hk_range slots = {hk_id(&graph->indptr, rows.begin), hk_id(&graph->indptr, rows.end)};
-  if (all_in_range(&graph->indices, slots)) return;
-  for (int64_t slot = slots.begin; slot < slots.end; slot++) {
-    if (!hk_check_id(&auction->faults, &graph->indices, slot, hk_id(&graph->indices, slot))) return;
+    advance_as(&auction, false, order, room, party);
   }
 }
-
-// The first vertex of `rows` whose turn it is, or their end.
-static int64_t next_in_turn(const hk_hall *hall, hk_range rows) {
-  if (!hall->turns) return rows.begin;
-  const uint8_t *found = memchr(hall->turns + rows.begin, hall->turn, rows.end - rows.begin);
-  return found ? found - hall->turns : rows.end;
-}
-
-static void start(hk_hall *hall, hk_range rows) {
-  const hk_auction *auction = &hall->auction;
-  if (!hall->turns) check_ids(auction, rows);
-  party group = {.count = 0};
-  do {
-    while (group.count < PARTY_SIZE && (rows.begin = next_in_turn(hall, rows)) < rows.end) {
-      const int64_t u = rows.begin++;
-      const hk_range slots = hk_row_slots(&auction->job.graph, u);
-      group.members[group.count] = (member){{(uint32_t)u, HK_HIGHEST_GRADE}, FRESH};
-      group.count += (slots.begin < slots.end) & (hk_load_word(&auction->offers[u]) != HK_PAIRED);
-    }
-  } while (group.count > 0 && advance(hall, &group));
-  report_credit(hall, &group);
-}
-
-static void resume(hk_hall *hall, hk_bidder bidder) {
-  party group = {{{bidder, DISPLACED}}, .count = 1};
-  while (group.count > 0 && advance(hall, &group)) {
-  }
-  report_credit(hall, &group);
-}
-
-const hk_bidding HK_FOR_ISA(hk_bidding) = {start, resume};

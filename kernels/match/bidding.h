@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "kernels/match/turns.h"
+#include "kernels/match/suitor.h"
 
 // A hub that bid again whenever it was displaced could search its row once for each neighbour. So a
 // displaced vertex whose row is longer than the limit waits here until the shorter ones are done.
@@ -14,26 +14,25 @@ typedef struct hk_waiting_room {
   _Alignas(64) _Atomic int64_t count;
 } hk_waiting_room;
 
-// What the threads share.
-typedef struct hk_hall {
-  hk_auction auction;
-  hk_order order;
-  const uint8_t *turns;  // NULL unless the vertices bid in turns
-  int turn;
-  // Slots that may yet be searched before bidding without turns is dropped. Each first bid adds.
-  _Alignas(64) _Atomic int64_t credit;
-  _Alignas(64) atomic_bool dropped;
-  hk_waiting_room room;
-} hk_hall;
+enum { HK_PARTY_SIZE = 32 };
 
-typedef struct hk_bidding {
-  // Has each single vertex of `rows` bid if it is its turn, and then all who are displaced. Without
-  // turns it checks the ids of those rows.
-  void (*start)(hk_hall *hall, hk_range rows);
-  // The same from one vertex that has waited.
-  void (*resume)(hk_hall *hall, hk_bidder bidder);
-} hk_bidding;
+typedef struct hk_member {
+  hk_bidder bidder;
+  // The last has found nothing among its heaviest edges.
+  enum { HK_FRESH, HK_DISPLACED, HK_DISAPPOINTED } state;
+} hk_member;
 
-extern const hk_bidding hk_bidding_portable, hk_bidding_avx2, hk_bidding_avx512;
+typedef struct hk_party {
+  hk_member members[HK_PARTY_SIZE];
+  int count;
+  int64_t searched, first_searched;  // slots, in all and by fresh members
+  uint32_t last_target;              // of a bid
+} hk_party;
+
+// Has each of the party bid once, and replaces it by those who have to bid next. It reports bad
+// weights and edge ids, and skips bad ids.
+typedef void hk_advance_fn(const hk_auction *auction, hk_order order, hk_waiting_room *room,
+                           hk_party *party);
+hk_advance_fn hk_advance_party_portable, hk_advance_party_avx2, hk_advance_party_avx512;
 
 #endif

@@ -194,11 +194,14 @@ __device__ void draw_turns(const State &state) {
   const hk_auction &auction = state.auction;
   const int64_t num_rows = auction.job.graph.num_rows;
   for (int64_t v = warp_index(); v < num_rows; v += num_warps()) {
-    const uint32_t standing = __reduce_min_sync(kWholeWarp, hk_standing(&auction, v, lane(), 32));
-    if (lane() == 0) auction.offers[v] = standing;
+    double standing = hk_standing(&auction, v, lane(), 32);
+    for (int distance = 1; distance < 32; distance *= 2) {
+      standing = min(standing, __shfl_xor_sync(kWholeWarp, standing, distance));
+    }
+    if (lane() == 0) auction.offers[v] = hk_bits_of_double(standing);
   }
   meet();
-  __shared__ uint32_t marks[kNumTurns];
+  __shared__ double marks[kNumTurns];
   if (threadIdx.x < kNumTurns) marks[threadIdx.x] = hk_turn_mark(&auction, kNumTurns, threadIdx.x);
   __syncthreads();
   HK_GRID_FOR(v, num_rows) state.turns[v] = hk_turn(&auction, marks, kNumTurns, v);

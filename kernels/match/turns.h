@@ -9,33 +9,36 @@
 
 #include "kernels/match/suitor.h"
 
-enum { HK_MAX_TURNS = 256, HK_STANDING_SLOTS = 4096 };
+enum { HK_STANDING_SLOTS = 4096 };
 
-// The lowest grade among every `stride`-th of v's first slots, from its `first`. The least over a
+// The lightest edge among every `stride`-th of v's first slots, from its `first`. The least over a
 // whole stride is the vertex's standing.
-HK_SHARED uint32_t hk_standing(const hk_auction *auction, int64_t v, int first, int stride) {
-  const hk_range slots = hk_row_slots(&auction->job.graph, v);
+HK_SHARED double hk_standing(const hk_auction *auction, int64_t v, int first, int stride) {
+  const hk_csr *graph = &auction->job.graph;
+  const hk_range slots = hk_row_slots(graph, v);
   const int64_t end = hk_min(slots.end, slots.begin + HK_STANDING_SLOTS);
-  float least = hk_weight_of_grade(HK_HIGHEST_GRADE);
+  double least = DBL_MAX;
   for (int64_t slot = slots.begin + first; slot < end; slot += stride) {
-    const float weight = (float)hk_checked_weight(auction, slot);
-    least = weight < least ? weight : least;
+    const double weight = hk_checked_weight(auction, slot);
+    const bool is_loop = hk_id(&graph->indices, slot) == v;
+    least = !is_loop & (weight < least) ? weight : least;
   }
-  return hk_grade(least);
+  return least;
 }
 
 // Turns are cut at the standings of evenly spaced slots' rows, which gives them similar work. The
-// last of the marks is 0. While turns are drawn, the standings are in place of the offers.
-HK_SHARED uint32_t hk_turn_mark(const hk_auction *auction, int num_turns, int i) {
+// last mark is above nobody. While turns are drawn, the standings' bits are in place of the offers.
+HK_SHARED double hk_turn_mark(const hk_auction *auction, int num_turns, int i) {
   const hk_csr *graph = &auction->job.graph;
+  if (i + 1 == num_turns) return hk_weight_of_grade(HK_LOWEST_GRADE);
   const int64_t slot = hk_num_edges(graph) * (i + 1) / num_turns;
-  return i + 1 < num_turns ? (uint32_t)auction->offers[hk_row_of_slot(graph, slot)] : 0;
+  return hk_double_of_bits(auction->offers[hk_row_of_slot(graph, slot)]);
 }
 
-HK_SHARED uint8_t hk_turn(const hk_auction *auction, const uint32_t *marks, int num_turns,
+HK_SHARED uint8_t hk_turn(const hk_auction *auction, const double *marks, int num_turns,
                           int64_t v) {
-  const uint32_t standing = (uint32_t)auction->offers[v];
-  uint32_t turn = 0;
+  const double standing = hk_double_of_bits(auction->offers[v]);
+  int turn = 0;
   for (int i = 0; i < num_turns; i++) turn += marks[i] > standing;
   return (uint8_t)turn;
 }

@@ -47,6 +47,23 @@ static inline int64_t hk_accumulate(int64_t *counts, int64_t count, int64_t firs
   return sum;
 }
 
+// Whether those ids are all within their bound. At -O3 this vectorises.
+static inline bool hk_all_in_range(const hk_ids *ids, hk_range slots) {
+  uint64_t outside = 0;
+  const uint64_t last = (uint64_t)ids->bound - 1;
+  if (ids->wide) {
+    const uint64_t *words = ids->data;
+    for (int64_t i = slots.begin; i < slots.end; i++) outside |= words[i] | (last - words[i]);
+  } else {
+    const uint32_t *words = ids->data;
+    const uint32_t narrow_last = (uint32_t)hk_min(ids->bound - 1, INT32_MAX);
+    uint32_t signs = 0;
+    for (int64_t i = slots.begin; i < slots.end; i++) signs |= words[i] | (narrow_last - words[i]);
+    outside = (uint64_t)signs << 32;
+  }
+  return outside >> 63 == 0;
+}
+
 // GCC drops a call to a function that only prefetches, unless it is inlined.
 HK_ALWAYS_INLINE void hk_prefetch_id(const hk_ids *ids, int64_t i) {
   __builtin_prefetch((const char *)ids->data + i * hk_id_bytes(ids->wide));

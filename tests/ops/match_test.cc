@@ -260,6 +260,19 @@ TEST_P(Match, IsGreedyWhereWeightsFollowFromTheirEnds) {
                       "indices"));
 }
 
+// No order by the lightest edge helps here, so the CPU drops its turns too, and climbs.
+TEST_P(Match, IsGreedyWhereWeightsAreDistances) {
+  const auto distance = [](auto u, auto v) { return std::abs(Uniform(0, u) - Uniform(0, v)); };
+  const auto date = [&](auto u, auto v) { return 1.7e12 + distance(u, v); };
+  IdList degrees(400, 250);
+  degrees[7] = 3000;
+  const Graph graph = Symmetrized(FromDegrees("crowd", degrees, 400));
+  const Args args = Weighted(graph, distance);
+  EXPECT_TRUE(IsGreedy(args));
+  EXPECT_TRUE(IsGreedy(Weighted(graph, date, kFloat64)));
+  EXPECT_TRUE(IsMaximal(args.With("w", args["w"].WithFloat(0, 9))));
+}
+
 TEST_P(Match, EndsOnAPathOfRisingWeights) {
   std::vector<Edge> edges;
   for (int64_t v = 0; v < 20000; v++) edges.push_back({v, v + 1, 1.0 * v});

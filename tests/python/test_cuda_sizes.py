@@ -49,3 +49,15 @@ def test_more_than_2_31_elements_in_and_out():
     out = hopkit.call("spmm.csr", indptr, indptr[:-1].flip(0), x).out
     assert torch.equal(out[:, 0], x[:, 0].flip(0))
     assert torch.equal(out.amin(1), out.amax(1))
+
+
+def test_matching_a_row_of_more_than_2_31_slots():
+    """Vertex 0 has self-loops but for its last slot, where it has the heavier of 1's two edges."""
+    indices = torch.zeros(BIG + 3, dtype=torch.int32, device="cuda")
+    indices[BIG - 1 :] = ids(1, 0, 2, 1)
+    w = torch.ones(BIG + 3, device="cuda")
+    w[BIG - 1 : BIG + 1] = 2
+    indptr = ids(0, BIG, BIG + 2, BIG + 3)
+    assert hopkit.call("coarsen.match", indptr, indices, 1, w).labels.tolist() == [0, 0, 2]
+    indices[:BIG] = 1
+    assert hopkit.call("coarsen.match", indptr, indices, 1).labels.tolist() == [0, 1, 1]
