@@ -5,7 +5,7 @@ import torch
 
 import hopkit
 from hopkit.distributed import Partition, Shard, ShardedGraph, shard_csr
-from ranks import assert_same, on_every_rank, partitions, refused
+from ranks import World, assert_same, on_every_rank, partitions, refused
 
 NUM_ROWS = 400
 I32, I64 = torch.int32, torch.int64
@@ -177,6 +177,7 @@ def test_a_bad_shard_on_one_rank_raises_everywhere(world):
         (good._replace(indptr=good.indptr + 1), IndexError, "indptr"),
         (good._replace(indices=good.indices + 1), IndexError, "indices"),
         (good._replace(edge_ids=good.edge_ids[1:]), ValueError, "needs one per slot"),
+        (good._replace(origin=(7, *good.origin[1:])), ValueError, "shard was cut for"),
         (good._replace(w=good.w[1:]), ValueError, "w has"),
         (good._replace(w=good.w * torch.nan), ValueError, "NaN"),
     ]
@@ -189,6 +190,21 @@ def test_a_bad_shard_on_one_rank_raises_everywhere(world):
     for shard, kind, cause in faults + (disagreements if world.size > 1 else []):
         with refused(kind, f"on rank {culprit}", cause):
             ShardedGraph(shard if world.rank == culprit else good, partition)
+
+
+def load_a_saved_shard(world, folder):
+    ranges, path = Partition.by_ranges([0, 2, 4]), folder / f"{world.rank}.pt"
+    torch.save(tuple(shard_csr(torch.arange(5), torch.arange(4).flip(0), ranges, world.rank)), path)
+    shard = Shard(*torch.load(path, weights_only=True))
+    with refused(ValueError, "shard was cut for", "(0, 2, 4)"):
+        ShardedGraph(shard, Partition.by_remainder(4, 2))
+    sample = ShardedGraph(shard, ranges).sample_labor(torch.arange(4), 1, key=0)
+    assert sample.out_cols.tolist() == [3, 2, 1, 0]
+
+
+def test_a_saved_shard_serves_only_its_own_partition(tmp_path):
+    with World(2) as world:
+        world.run(load_a_saved_shard, folder=tmp_path)
 
 
 def test_a_shard_holds_its_rows_with_weights_by_slot():

@@ -68,6 +68,25 @@ def test_pull_gives_the_rows_of_the_whole_table(world, dtype):
             assert_same(rows, whole[ids.cpu()])
 
 
+@on_every_rank
+def test_pull_takes_wide_unsigned_types(world):
+    local = torch.full((1,), -1 - world.rank, dtype=torch.int32, device=world.device)
+    table = ShardedTable(local.view(torch.uint32), Partition.by_remainder(world.size, world.size))
+    ids = torch.arange(world.size, device=world.device)
+    assert table.pull(ids).tolist() == [2**32 - 1 - rank for rank in range(world.size)]
+
+
+@on_every_rank
+def test_a_shard_that_has_shrunk_raises_everywhere_and_changes_nothing(world):
+    table, culprit = table_of(world, torch.zeros(NUM_IDS)), world.size - 1
+    if world.rank == culprit:
+        table.local.data = table.local[:2]
+    ids = torch.arange(NUM_IDS, device=world.device)
+    with refused(ValueError, f"on rank {culprit}: local has 2 rows"):
+        table.add_(ids, ids.float())
+    assert not table.local.any()
+
+
 @pytest.mark.parametrize("dtype", REALS, ids=str)
 @on_every_rank
 def test_push_sums_in_one_order_at_every_world_size(world, dtype):

@@ -31,6 +31,8 @@ class Shard(NamedTuple):
     """Each slot's weight. Unlike an op's, these are not indexed by edge id."""
     num_cols: int | None = None
     """The bound of the sources; by default the number of rows in the whole graph."""
+    origin: tuple[object, ...] | None = None
+    """The part, and the partition's num_ids, num_parts and ranges. If given, they are checked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ def shard_csr(
     offsets, sources, kept = _take_rows(indptr, indices, rows, bound, edge_ids)
     if w is not None:
         w = require_tensor("w", w, device)[require_ids("edge_ids", kept, device, range(len(w)))]
-    return Shard(offsets, sources, kept, w, num_cols)
+    return Shard(offsets, sources, kept, w, num_cols, _origin_of(partition, part))
 
 
 class ShardedGraph:
@@ -102,6 +104,11 @@ class ShardedGraph:
             self._shard = shard = _require_tensors(shard)
             self._peers.require_device("indptr", shard.indptr.device)
             require_part(self._peers, partition, "indptr", len(shard.indptr) - 1)
+            if shard.origin not in (None, origin := _origin_of(partition, self._peers.rank)):
+                raise ValueError(
+                    f"shard was cut for (part, num_ids, num_parts, ranges) = {shard.origin}; "
+                    f"this rank needs {origin}"
+                )
             if partition.num_ids - 1 > torch.iinfo(shard.indices.dtype).max:
                 raise ValueError(f"indices is int32; {partition.num_ids} rows need int64")
             self._num_cols = partition.num_ids if shard.num_cols is None else shard.num_cols
@@ -229,6 +236,11 @@ class _Edges(NamedTuple):
     def take_rows(self, rows: torch.Tensor, num_cols: int) -> "_Edges":
         indptr, sources, slots = _take_rows(self.indptr, self.sources, rows, num_cols)
         return _Edges(indptr, sources, _take(self.edge_ids, slots), _take(self.importance, slots))
+
+
+def _origin_of(partition: Partition, part: int) -> tuple[object, ...]:
+    """In plain values, which torch.load reads without being told to trust the file."""
+    return operator.index(part), partition.num_ids, partition.num_parts, partition.ranges
 
 
 def _require_tensors(shard: Shard) -> Shard:

@@ -23,6 +23,11 @@ _ERRORS = {kind.__name__: kind for kind in (IndexError, TypeError, ValueError, M
 
 _serial_numbers = itertools.count()
 
+# If Gloo's thread is the last to hold a tensor, it needs the GIL to free it, and older versions of
+# torch (2.3) keep the GIL while destroy_process_group waits for that thread. So the tensors of the
+# last collective stay here, emptied of their memory.
+_last_tensors: list[torch.Tensor] = []
+
 
 class Traffic(NamedTuple):
     """How many rows go to each rank, and how many come from it."""
@@ -124,7 +129,10 @@ class Peers:
     def _all_to_all(
         self, incoming: torch.Tensor, outgoing: torch.Tensor, received: list[int], sent: list[int]
     ) -> None:
-        dist.all_to_all_single(incoming, outgoing, received, sent, group=self._group)
+        aliases = incoming.data, outgoing.data
+        dist.all_to_all_single(*aliases, received, sent, group=self._group)
+        if incoming.is_cpu:
+            _last_tensors[:] = (alias.set_() for alias in aliases)
 
     def _agree(self, sent: list[int], report: dict[str, Any]) -> list[int]:
         text = json.dumps(report).encode()

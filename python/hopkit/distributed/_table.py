@@ -43,7 +43,6 @@ class ShardedTable:
             if require_tensor("local", local).ndim == 0:
                 raise ValueError("local has no axes; needs one for its rows")
             self._peers.require_device("local", local.device)
-            require_part(self._peers, partition, "local", len(local))
             step.facts = {"partition": partition, **self._layout()}
 
     @property
@@ -61,9 +60,9 @@ class ShardedTable:
             request = request_for(self._require_ids(ids), self._partition)
             step.facts, step.sent = self._layout(), request.counts
         (wanted,) = self._peers.exchange((request.local_ids, step.traffic))
-        found = self._local.detach().index_select(0, wanted)
+        found = _select(self._local.detach(), wanted)
         (rows,) = self._peers.exchange((found, step.traffic.back()))
-        return rows.index_select(0, request.places)
+        return _select(rows, request.places)
 
     def push(self, ids: torch.Tensor, values: torch.Tensor, *, presum: bool = False) -> Pushed:
         """Sends `values[i]` to the owner of `ids[i]`, and returns the sums for this rank's rows.
@@ -92,7 +91,8 @@ class ShardedTable:
         self._add_locally(local_ids, sums.mul_(alpha))
 
     def _layout(self) -> dict[str, object]:
-        """Stated in every call, because Module.to() converts or moves a parameter in place."""
+        """Checked and stated in every call: a parameter can be converted or replaced in place."""
+        require_part(self._peers, self._partition, "local", len(self._local))
         return {
             "the dtype": self._local.dtype,
             "the shape of a row": list(self._local.shape[1:]),
@@ -127,6 +127,14 @@ class ShardedTable:
         with torch.no_grad():
             rows = self._local.index_select(0, local_ids) + addends
             self._local.index_copy_(0, local_ids, rows.to(self._local.dtype))
+
+
+def _select(rows: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+    """index_select, which does not know the wider unsigned types."""
+    signed = getattr(torch, str(rows.dtype).removeprefix("torch.").replace("uint", "int"))
+    if signed == rows.dtype:
+        return rows.index_select(0, places)
+    return rows.view(signed).index_select(0, places).view(rows.dtype)
 
 
 def _sum_by_id(ids: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
