@@ -119,11 +119,13 @@ def main() -> None:
     parser.add_argument("--max-nodes", type=int, default=99)
     parser.add_argument("--out", type=Path, default=Path("levels.svg"))
     options = parser.parse_args()
-    data = np.load(options.data) if options.data else {}
-    indptr, indices = (data["indptr"], data["indices"]) if options.data else generate_mesh()
-    w = data.get("weights", np.ones(len(indices))).astype(np.float64)
-
-    hierarchy = hopkit.coarsen(indptr, indices, w, max_nodes=options.max_nodes)
+    try:
+        data = np.load(options.data) if options.data else {}
+        indptr, indices = (data["indptr"], data["indices"]) if options.data else generate_mesh()
+        w = data.get("weights", np.ones(len(indices))).astype(np.float64)
+        hierarchy = hopkit.coarsen(indptr, indices, w, max_nodes=options.max_nodes)
+    except (OSError, ValueError, LookupError) as error:
+        parser.error(f"cannot coarsen {options.data or 'the mesh'}: {error}")
     account(hierarchy.levels, w.sum())
     if not hierarchy.reached:
         print(f"It can get no smaller: it has {hierarchy.levels[-1].num_nodes} components.")

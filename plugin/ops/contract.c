@@ -94,7 +94,8 @@ static hk_status contract(hk_frame *frame) {
   int64_t num_clusters = 0;
   HK_TRY(read_graph(frame, &job));
   HK_TRY(read_num_clusters(frame, &num_clusters));
-  hk_bound_ids(frame, &job.labels, hk_max(num_clusters, 0), "num_clusters");
+  hk_bound_ids(frame, &job.labels, hk_max(num_clusters, 0),
+               "num_clusters (a matching's labels need relabel)");
   HK_TRY(hk_result_size(frame, CAPACITY, COUNT, indptr, &job.size));
   HK_TRY(hk_result_ids(frame, OUT_INDPTR, indptr->wide, num_clusters < 0 ? -1 : num_clusters + 1,
                        &job.out_indptr));

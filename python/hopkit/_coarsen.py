@@ -6,8 +6,9 @@ import operator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from hopkit._core import call, check
+from hopkit._core import call, check, infer
 from hopkit._library import Array
+from hopkit._support import TensorSpec, library_of
 from hopkit._vectors import Vectors, vectors_for
 
 ArrayT = TypeVar("ArrayT")
@@ -41,7 +42,7 @@ class Level(Generic[ArrayT]):
         return len(sizes)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Hierarchy(Generic[ArrayT]):
     """What `coarsen` gives."""
 
@@ -52,9 +53,15 @@ class Hierarchy(Generic[ArrayT]):
     reached: bool
     """Whether the last level has at most `max_nodes` vertices."""
 
+    def __repr__(self) -> str:
+        sizes = [level.num_nodes for level in self.levels]
+        return f"<hopkit.Hierarchy of {sizes} nodes, reached={self.reached}>"
+
     def labels_at(self, level: int) -> ArrayT:
         """For each of the input's vertices, the vertex of `levels[level]` that holds it."""
-        level = range(len(self.levels))[level]
+        if not -len(self.levels) <= level < len(self.levels):
+            raise IndexError(f"labels_at: level is {level}; there are {len(self.levels)} levels")
+        level %= len(self.levels)
         labels: Array = self.levels[level].labels
         vectors = vectors_for("labels_at", labels=labels)
         with vectors.scope():
@@ -73,7 +80,7 @@ def coarsen(
     max_nodes: int = 1,
     max_levels: int | None = None,
     balance: bool = True,
-    key: int = 0,
+    key: int | ArrayT = 0,
 ) -> Hierarchy[ArrayT]:
     """Merges pairs of vertices, level after level, until at most `max_nodes` are left.
 
@@ -83,15 +90,17 @@ def coarsen(
 
     Args:
         indptr, indices: a square graph in CSR form.
-        w: a finite weight for each entry, of any sign; by default 1. Sums are f64 for f64, else f32.
+        w: finite weights by slot, of any sign; by default 1. Sums are f64 for f64, else f32.
         balance: rank an edge by its weight over the product of its ends' sizes, which keeps the
             clusters even. Otherwise the heaviest go first, and large clusters keep growing.
         key: breaks ties. Equal arguments give equal bits, in any library and on any device.
     """
     for name, value, least in (("max_nodes", max_nodes, 1), ("max_levels", max_levels or 0, 0)):
-        if operator.index(value) < least:
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"coarsen: {name} is {value!r}; must be an integer")
+        if value < least:
             raise ValueError(f"coarsen: {name} is {value}; must be at least {least}")
-    key = operator.index(key)
+    key = _bits_of(key)
     given = {"indptr": indptr, "indices": indices} | ({} if w is None else {"w": w})
     vectors = vectors_for("coarsen", **given)
     with vectors.scope():
@@ -109,6 +118,15 @@ def coarsen(
         check()
     finished = (Level(**{k: vectors.leave(x) for k, x in vars(each).items()}) for each in levels)
     return Hierarchy(levels=tuple(finished), reached=level.num_nodes <= max_nodes)
+
+
+def _bits_of(key: Array) -> int:
+    """A key in any form that the ops take: an integer, or an array of 8 bytes."""
+    library = library_of(type(key))
+    key = library.resolve(key, written=False) if library else key
+    infer("coarsen.match", TensorSpec((1,), "int32"), TensorSpec((0,), "int32"), key)
+    low, *high = key.reshape(-1).tolist() if library else [operator.index(key)]
+    return int(low % 2**32 + high[0] * 2**32 if high else low)
 
 
 class _Edges(NamedTuple):
@@ -132,7 +150,10 @@ def _first_level(vectors: Vectors, indptr: Array, indices: Array, w: Array = Non
     if w is not None and str(w.dtype).endswith("float16"):
         w = vectors.cast(w, vectors.xp.float32)
     count = max(len(indptr) - 1, 0)
-    call("graph.check", indptr, indices, count, w)
+    try:
+        call("graph.check", indptr, indices, count, w)
+    except IndexError as error:
+        raise IndexError(f"coarsen: the graph must be a square CSR: {error}") from None
     vertices = vectors.arange(count, indices.dtype)
     edges, inner_w = _contract(_Edges(indptr, indices, w), vertices, count)
     if not vectors.xp.isfinite(edges.w).all():

@@ -158,7 +158,7 @@ def test_every_library_and_device_gives_the_same_bits(host, case):
 @on()
 def test_bad_data_is_refused(host):
     indptr, indices = host.array([0, 1, 2], "int32"), host.array([1, 0], "int32")
-    with pytest.raises(IndexError, match=r"indices\[1\] is 2"):
+    with pytest.raises(IndexError, match=r"square.*indices\[1\] is 2"):
         hopkit.coarsen(indptr, host.array([1, 2], "int32"))
     with pytest.raises(ValueError, match="NaN"):
         hopkit.coarsen(indptr, indices, host.array([1, np.nan], "float32"))
@@ -179,6 +179,25 @@ def test_bad_arguments_are_refused(host):
         hopkit.coarsen(indptr, indices, max_nodes=0)
     with pytest.raises(ValueError, match="max_levels is -1"):
         hopkit.coarsen(indptr, indices, max_levels=-1)
+    with pytest.raises(TypeError, match="max_nodes is None"):
+        hopkit.coarsen(indptr, indices, max_nodes=None)
+    with pytest.raises(ValueError, match="key has 16 bytes"):
+        hopkit.coarsen(indptr, indices, key=np.array([1, 2]))
+    hierarchy = hopkit.coarsen(indptr, indices)
+    assert repr(hierarchy) == "<hopkit.Hierarchy of [4, 2, 1] nodes, reached=True>"
+    with pytest.raises(IndexError, match="level is 3; there are 3 levels"):
+        hierarchy.labels_at(3)
+
+
+def test_a_key_may_take_any_form_that_the_ops_take():
+    jax = pytest.importorskip("jax")
+    indptr, indices, _ = grid(8)
+
+    def labels(key):
+        return hopkit.coarsen(indptr, indices, max_levels=1, key=key).labels_at(1).tolist()
+
+    for key in (np.array([3 << 32]), np.array([0, 3], np.int32), jax.random.key(3), 3 << 32):
+        assert labels(key) == labels(np.int64(3 << 32)) != labels(3)
 
 
 @pytest.mark.parametrize("name", ["mesh_4elt", "bitcoin_otc", "citeseer", "github", "pubmed"])
@@ -212,6 +231,14 @@ def test_the_example_draws_a_given_mesh(tmp_path, shared):
     table, num_panels = run_example(tmp_path, "--data", shared / "data" / "mesh_4elt.npz")
     assert table[-1, 1] < 100 and len(table) == num_panels
     assert (table[:, -1] == 86_062).all()
+
+
+def test_the_example_explains_a_file_that_it_cannot_use(tmp_path):
+    np.savez(tmp_path / "wide.npz", indptr=[0, 1], indices=[5])
+    for name, cause in {"missing.npz": "No such file", "wide.npz": "square"}.items():
+        command = [sys.executable, EXAMPLE, "--data", tmp_path / name]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 2 and cause in done.stderr
 
 
 @on()
