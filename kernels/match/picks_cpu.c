@@ -85,9 +85,9 @@ static void pick(void *data, hk_range chunks) {
 static void take(void *data, hk_range chunks) {
   const round_state state = *(const round_state *)data;
   const hk_picking *picking = &state.picking;
+  uint32_t leaders[CHUNK_ROWS] = {0};
   for (int64_t chunk = chunks.begin; chunk < chunks.end; chunk++) {
     const uint32_t *list = state.lists + chunk * CHUNK_ROWS;
-    uint32_t leaders[CHUNK_ROWS];
     int count = 0;
     for (int i = 0; i < state.counts[chunk]; i++) {
       leaders[count] = list[i];

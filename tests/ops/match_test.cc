@@ -38,6 +38,12 @@ Args Undirected(int64_t num_rows, std::vector<Edge> edges, DLDataType type = kFl
   return Directed(num_rows, edges, type);
 }
 
+std::vector<Edge> RisingPath(int64_t num_edges) {
+  std::vector<Edge> edges(num_edges);
+  for (int64_t v = 0; v < num_edges; v++) edges[v] = {v, v + 1, static_cast<double>(v)};
+  return edges;
+}
+
 Args Weighted(const Graph &graph, const Weigh &weigh, DLDataType type = kFloat32) {
   const IdList rows = graph.Rows();
   FloatList w(graph.num_slots(), NAN);
@@ -228,8 +234,8 @@ TEST_P(Match, IsMaximalOnOneWayEdgesAndUnequalWeights) {
   }
   Random random(1);
   EXPECT_TRUE(IsMaximal(Weighted(TypicalGraph(), [&](auto, auto) { return random.Uniform(); })));
-  std::vector<Edge> cycle;
-  for (int64_t v = 0; v < 20000; v++) cycle.push_back({v, (v + 1) % 20000, 1.0 * v});
+  std::vector<Edge> cycle = RisingPath(20000);
+  cycle.back().source = 0;
   EXPECT_TRUE(IsMaximal(Directed(20000, cycle)));
 }
 
@@ -273,11 +279,7 @@ TEST_P(Match, IsGreedyWhereWeightsAreDistances) {
   EXPECT_TRUE(IsMaximal(args.With("w", args["w"].WithFloat(0, 9))));
 }
 
-TEST_P(Match, EndsOnAPathOfRisingWeights) {
-  std::vector<Edge> edges;
-  for (int64_t v = 0; v < 20000; v++) edges.push_back({v, v + 1, 1.0 * v});
-  CheckInEveryWay(20001, edges);
-}
+TEST_P(Match, EndsOnAPathOfRisingWeights) { CheckInEveryWay(20001, RisingPath(20000)); }
 
 // The hubs want the same leaves, in the order in which the leaves' own partners come for them.
 TEST_P(Match, EndsOnHubsThatAreDisplacedAgainAndAgain) {
