@@ -16,7 +16,7 @@ import torch
 
 import hopkit
 import workloads
-from report import Row, build_graph, describe_machine, parse_options, print_table, require
+from report import Row, build_square_graph, describe_machine, parse_options, print_table, require
 from timing import median_call_ms
 
 Tensors = tuple[torch.Tensor, ...]
@@ -114,9 +114,7 @@ def main() -> None:
     )
     tables: dict[str, list[Row]] = {title: [] for title in CLUSTERINGS}
     for name in options.graphs:
-        graph = build_graph(name, options)
-        if graph.num_cols != graph.num_rows:
-            graph = workloads.symmetrize(graph)
+        graph = build_square_graph(name, options)
         w = workloads.weights(graph)
         for title, cluster in CLUSTERINGS.items():
             tables[title].append(

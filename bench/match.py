@@ -19,7 +19,7 @@ import torch
 
 import hopkit
 import workloads
-from report import Row, build_graph, describe_machine, parse_options, print_table, require
+from report import Row, build_square_graph, describe_machine, parse_options, print_table, require
 from timing import median_call_ms
 
 WORST_CASE_EDGES = 1_000_000
@@ -61,24 +61,26 @@ class Case:
         return int(paired.sum()) // 2, float(held[paired].double().sum()) / 2
 
 
-def match_in_torch(case: Case) -> torch.Tensor:
+def match_in_torch(case: Case, scrambled: bool) -> torch.Tensor:
     """Pairs mutual heaviest neighbours and drops their edges, until none are left.
 
-    The row of each entry is ready. Ties go by the ends' scrambled sum: by id, equal weights would
-    take a round for each pair of a chain.
+    The row of each entry is ready. Breaking ties by id is cheaper than by the ends' scrambled sum,
+    but equal weights then take a round for each pair of a chain.
     """
     (rows, cols), n = case.ends, case.graph.num_rows
     vertices = torch.arange(n, device=cols.device)
     labels = vertices.clone()
-    ties = (rows + cols) * SCRAMBLER & 0xFFFFFFFF
+    ties = (rows + cols) * SCRAMBLER & 0xFFFFFFFF if scrambled else cols
     keys = case.w.view(torch.int32).long() << 32 | ties  # the weights are positive
     while len(keys):
         best = torch.zeros_like(labels).scatter_reduce_(0, rows, keys, "amax")
-        choice = torch.where(best > 0, best * UNSCRAMBLER - vertices & 0xFFFFFFFF, vertices)
+        chosen = best * UNSCRAMBLER - vertices if scrambled else best
+        choice = torch.where(best > 0, chosen & 0xFFFFFFFF, vertices)
         single = (choice[choice] != vertices) | (best == 0)
         labels = torch.where(single, labels, choice.minimum(vertices))
         kept = (single[rows] & single[cols]).nonzero().squeeze(1)
-        rows, cols, keys = rows[kept], cols[kept], keys[kept]
+        rows, keys = rows[kept], keys[kept]
+        cols = cols[kept] if scrambled else keys & 0xFFFFFFFF
     return labels
 
 
@@ -107,7 +109,8 @@ def compare(case: Case, weighted: bool) -> Row:
     if not case.w.is_cuda:
         peers.update(cpu_peers(case, weighted))
     elif weighted:
-        peers["torch loop"] = partial(match_in_torch, case)
+        peers["torch, ties by id"] = partial(match_in_torch, case, scrambled=False)
+        peers["torch, scrambled"] = partial(match_in_torch, case, scrambled=True)
     if peers:
         best = max(case.judge(work(), name)[weighted] for name, work in peers.items())
         row |= {name: case.time(work) for name, work in peers.items()}
@@ -161,8 +164,9 @@ def time_worst_case(case: Case) -> Row:
     for name, w in {"f32": case.w, "f64": case.w.double(), "no weights": None}.items():
         case.judge(case.match(w), "hopkit", greedy=w is not None)
         row[name] = case.time(partial(case.match, w))
-    if not case.w.is_cuda:
-        row |= {name: case.time(work) for name, work in cpu_peers(case, weighted=True)}
+    for name, work in () if case.w.is_cuda else cpu_peers(case, weighted=True):
+        case.judge(work(), name)
+        row[name] = case.time(work)
     return row
 
 
@@ -173,9 +177,7 @@ def main() -> None:
     print(f"{describe_machine(options.device)}; scale {options.scale:g}; times in ms.")
     weighted, by_degree, unweighted = [], [], []
     for name in options.graphs:
-        graph = build_graph(name, options)
-        if name == "block":
-            graph = workloads.symmetrize(graph)
+        graph = build_square_graph(name, options)
         case = Case(name, graph, workloads.weights(graph))
         weighted.append(compare(case, weighted=True))
         weighted[-1] |= time_variants(case)

@@ -42,6 +42,12 @@ def build_graph(name: str, options: argparse.Namespace) -> workloads.Graph:
     return workloads.graph(name, options.scale, options.seed, builder).to(options.device)
 
 
+def build_square_graph(name: str, options: argparse.Namespace) -> workloads.Graph:
+    """The same, symmetrised if it has more columns than rows."""
+    graph = build_graph(name, options)
+    return graph if graph.num_cols == graph.num_rows else workloads.symmetrize(graph)
+
+
 def require(holds: object, failure: str) -> None:
     """Ends the benchmark if what it times is wrong."""
     if not holds:
