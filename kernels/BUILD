@@ -7,6 +7,7 @@ cc_library(
         "//kernels/contract",
         "//kernels/graph",
         "//kernels/match",
+        "//kernels/message",
         "//kernels/partition",
         "//kernels/runtime",
         "//kernels/sample",

@@ -7,6 +7,7 @@ cc_library(
     textual_hdrs = ["fold.inc"],
     deps = [
         "//kernels/common",
+        "//kernels/message",
         "//kernels/runtime",
     ],
 )
@@ -26,10 +27,7 @@ cuda_library(
 
 cc_library(
     name = "spmm",
-    srcs = [
-        "cpu.c",
-        "plan_cpu.c",
-    ],
+    srcs = ["cpu.c"],
     visibility = ["//kernels:__pkg__"],
     deps = [
         ":cuda",

@@ -5,9 +5,9 @@
 // reduces its own piece, and the pieces are merged in order afterwards.
 #include "kernels/runtime/cpu.h"
 
+#include "kernels/message/plan_cpu.h"
 #include "kernels/runtime/offsets.h"
 #include "kernels/spmm/fold.h"
-#include "kernels/spmm/plan_cpu.h"
 
 enum {
   MIN_TASK_ITEMS = 1024,
@@ -43,12 +43,7 @@ static hk_partial partial_of(const spmm_state *state, int64_t task, int side) {
 // The cut at the start of a task, or -1 if the plan's does not fit.
 static int64_t cut_of(const spmm_state *state, int64_t task) {
   const hk_spmm_job *job = state->job;
-  const int64_t item = task * state->task_items;
-  if (task == 0) return 0;
-  if (task == state->num_tasks) return job->graph.num_rows;
-  if (!job->plan.bytes) return hk_find_cut(&job->graph, item);
-  const int64_t cut = hk_plan_word(job->plan.bytes, HK_STAMP_WORDS + item / HK_PLAN_STEP);
-  return hk_cut_fits(&job->graph, item, cut) ? cut : -1;
+  return hk_cut_at(&job->graph, &job->plan, task * state->task_items);
 }
 
 static bool fold(const spmm_state *state, const hk_batch *batch) {
@@ -115,7 +110,7 @@ static void run_task(void *data, int64_t task) {
   const hk_csr *graph = &state->job->graph;
   const hk_range rows = {cut_of(state, task), cut_of(state, task + 1)};
   if (rows.begin < 0 || rows.end < rows.begin || rows.end - rows.begin > state->task_items) {
-    hk_report_misfit(state->faults, state->job);
+    hk_report_misfit(state->faults, graph, &state->job->plan);
     return;
   }
   hk_batch batch;
@@ -211,7 +206,7 @@ hk_status hk_spmm_cpu(hk_context *context, const void *data) {
   const hk_faults *faults = &context->faults;
   spmm_state state = {job, faults};
   hk_check_offset(faults, graph, 0);
-  if (job->plan.bytes) hk_check_stamp(faults, job, hk_fingerprint(graph));
+  if (job->plan.bytes) hk_check_stamp(faults, graph, &job->plan, hk_fingerprint(graph));
   if (graph->num_rows > 0 && *faults->word == HK_NO_FAULT) {
     choose_kernels(&state);
     choose_tasks(&state);

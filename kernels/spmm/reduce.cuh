@@ -263,7 +263,8 @@ __global__ void __launch_bounds__(kThreads, Lane::resident_blocks(kExtremum))
     if (blockIdx.y > 0 || threadIdx.x >= 32) return;
     const uint64_t sum = job.plan.bytes ? fingerprint(job.graph) : 0;
     if (threadIdx.x == 0) hk_check_offset(&pass.faults, &job.graph, 0);
-    if (threadIdx.x == 0 && job.plan.bytes) hk_check_stamp(&pass.faults, &job, sum);
+    if (threadIdx.x == 0 && job.plan.bytes)
+      hk_check_stamp(&pass.faults, &job.graph, &job.plan, sum);
     return;
   }
   __shared__ Extent extent;

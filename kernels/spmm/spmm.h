@@ -8,15 +8,14 @@
 #define HOPKIT_KERNELS_SPMM_SPMM_H
 
 #include "kernels/common/broadcast.h"
-#include "kernels/common/csr.h"
-#include "kernels/runtime/context.h"
+#include "kernels/message/binary.h"
+#include "kernels/message/plan.h"
 
 // In the order of the schemas' choices.
-typedef enum hk_binary { HK_ADD, HK_SUB, HK_MUL, HK_DIV, HK_COPY_LHS, HK_COPY_RHS } hk_binary;
 typedef enum hk_reduce { HK_SUM, HK_MEAN, HK_MAX, HK_MIN } hk_reduce;
 
-HK_SHARED bool hk_reads_x(hk_binary op) { return op != HK_COPY_RHS; }
-HK_SHARED bool hk_reads_w(hk_binary op) { return op != HK_COPY_LHS; }
+HK_SHARED bool hk_reads_x(hk_binary op) { return hk_reads_lhs(op); }
+HK_SHARED bool hk_reads_w(hk_binary op) { return hk_reads_rhs(op); }
 HK_SHARED bool hk_is_extremum(hk_reduce reduce) { return reduce >= HK_MAX; }
 
 // Ids shaped like `out`; absent if `data` is NULL.
@@ -25,12 +24,6 @@ typedef struct hk_arg_matrix {
   int64_t row_bytes;
   bool wide;
 } hk_arg_matrix;
-
-// hk_plan_bytes of untrusted memory, at any alignment; absent if `bytes` is NULL.
-typedef struct hk_plan {
-  char *bytes;
-  uint32_t parameter;
-} hk_plan;
 
 typedef struct hk_spmm_job {
   hk_csr
@@ -46,13 +39,5 @@ typedef struct hk_spmm_job {
 
 HK_C_API hk_kernel_fn hk_spmm_cpu;
 HK_C_API hk_kernel_fn hk_spmm_cuda;
-
-typedef struct hk_plan_job {
-  hk_csr graph;
-  hk_plan plan;  // to be written
-} hk_plan_job;
-
-HK_C_API hk_kernel_fn hk_spmm_plan_cpu;
-HK_C_API hk_kernel_fn hk_spmm_plan_cuda;
 
 #endif

@@ -4,7 +4,7 @@
 #ifndef HOPKIT_KERNELS_SPMM_TILE_CUH
 #define HOPKIT_KERNELS_SPMM_TILE_CUH
 
-#include "kernels/spmm/cuts.cuh"
+#include "kernels/message/cuts.cuh"
 #include "kernels/spmm/lanes.cuh"
 
 namespace hk {
@@ -94,7 +94,7 @@ __device__ inline Extent bound_tile(const Pass &pass, int64_t index) {
                     rows.end - rows.begin <= items.end - items.begin;
   Extent extent = {};
   if (!fits) {
-    hk_report_misfit(&pass.faults, &pass.job);
+    hk_report_misfit(&pass.faults, &graph, &pass.job.plan);
     return extent;
   }
   hk_range slots = {items.begin - rows.begin, items.end - rows.end};
@@ -207,7 +207,7 @@ __device__ bool stage_row(const Pass &pass, const Tile<Lane> &tile, int r) {
   const int num_slots = extent.num_slots;
   const bool ends_here = r < extent.num_rows;
   if (ends_here ? end < 0 || end > num_slots : begin > num_slots || end < num_slots) {
-    hk_report_misfit(&pass.faults, &pass.job);
+    hk_report_misfit(&pass.faults, &graph, &pass.job.plan);
     return false;
   }
   if (begin == end) {

@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-#include "kernels/spmm/plan.h"
-#include "plugin/ops/graph_params.h"
+#include "plugin/ops/message_params.h"
 
 // These follow the graph in both spmm.csr and spmm.coo, and are counted from there.
 enum { X, W, OP, REDUCE, EDGE_IDS, EMPTY, RETURN_ARGS, PLAN };
@@ -16,7 +15,7 @@ enum { EMPTY_ZERO, EMPTY_IDENTITY };
       {"op",                                                                                     \
        "How x and w combine; by default mul, or the copy of the only one given. Ids that "       \
        "index neither are not read.",                                                            \
-       "add|sub|mul|div|copy_lhs|copy_rhs", HK_STRING, HK_PARAM_OPTIONAL},                       \
+       HK_BINARY_CHOICES, HK_STRING, HK_PARAM_OPTIONAL},                                         \
       HK_CHOICE_PARAM("reduce", "sum|mean|max|min", "sum",                                       \
                       "How a row's messages combine. The first NaN, or else the first of tied "  \
                       "extremes, wins max and min."),                                            \
@@ -42,37 +41,7 @@ static hk_status read_op(hk_frame *frame, int first, hk_binary *op) {
   if (!has_x && !has_w) return hk_fail(frame, HK_ERR_ARGUMENT, "x and w are missing; needs one");
   const hk_binary implied = !has_w ? HK_COPY_LHS : !has_x ? HK_COPY_RHS : HK_MUL;
   *op = hk_given(frame, first + OP) ? (hk_binary)hk_choice(frame, first + OP) : implied;
-  const bool x_fits = has_x == hk_reads_x(*op);
-  if (x_fits && has_w == hk_reads_w(*op)) return HK_OK;
-  return hk_fail(frame, HK_ERR_ARGUMENT, "%s is %s it", x_fits ? "w" : "x",
-                 (x_fits ? has_w : has_x) ? "given, but op does not use" : "missing, but op needs");
-}
-
-// The extent of the axis that is `back` places from the last; 1 once the feature axes run out.
-static int64_t feature_extent(const hk_view *view, int back) {
-  return view && back < view->shape.num_axes - 1
-             ? view->shape.extents[view->shape.num_axes - 1 - back]
-             : 1;
-}
-
-// NumPy's rule on every axis but the first.
-static hk_status broadcast(hk_frame *frame, const hk_view *x, const hk_view *w, hk_shape *shape,
-                           hk_broadcast *map) {
-  shape->num_axes = (int)hk_max(x ? x->shape.num_axes : 1, w ? w->shape.num_axes : 1);
-  for (int back = 0; back < shape->num_axes - 1; back++) {
-    const int64_t x_extent = feature_extent(x, back);
-    const int64_t w_extent = feature_extent(w, back);
-    if (x && w && x_extent != w_extent && x_extent != 1 && w_extent != 1) {
-      return hk_fail(frame, HK_ERR_ARGUMENT,
-                     "x has shape %s and w has shape %s; after the first axis they must broadcast",
-                     hk_shape_text(&x->shape).chars, hk_shape_text(&w->shape).chars);
-    }
-    shape->extents[shape->num_axes - 1 - back] = x_extent == 1 ? w_extent : x_extent;
-    if (!hk_broadcast_add_axis(map, x_extent, w_extent)) {
-      return hk_fail(frame, HK_ERR_UNSUPPORTED, "x and w give rows of 2^30 values or more");
-    }
-  }
-  return HK_OK;
+  return hk_require_operands(frame, *op, first + X, first + W);
 }
 
 // Reads the operands, whose parameters start at `first`, and bounds the ids that index them.
@@ -115,7 +84,7 @@ static hk_status make_results(hk_frame *frame, int first, bool wide_edges, bool 
     job->empty_value = job->reduce == HK_MAX ? -INFINITY : INFINITY;
   }
   hk_shape shape = {.extents = {job->graph.num_rows}};
-  HK_TRY(broadcast(frame, x, w, &shape, &job->broadcast));
+  HK_TRY(hk_broadcast_operands(frame, first + X, first + W, 0, &shape, &job->broadcast));
   HK_TRY(
       hk_result_matrix(frame, OUT, hk_input(frame, first + (x ? X : W))->type, &shape, &job->out));
   if (with_args && x) HK_TRY(make_args(frame, ARG_U, wide_vertices, &shape, &job->arg_u));
@@ -126,22 +95,8 @@ static hk_status make_results(hk_frame *frame, int first, bool wide_edges, bool 
 static const hk_param csr_params[] = {
     HK_CSR_PARAMS,
     MESSAGE_PARAMS,
-    HK_TENSOR_PARAM("plan", "uint8", HK_PARAM_OPTIONAL,
-                    "From spmm.plan on this graph. A quick plan changes no bit of the result."),
+    HK_PLAN_PARAM,
 };
-
-static hk_status read_plan(hk_frame *frame, int param, hk_spmm_job *job) {
-  const hk_view *plan = hk_input(frame, param);
-  const int64_t bytes = hk_plan_bytes(&job->graph);
-  if (!plan) return HK_OK;
-  if (plan->shape.num_axes != 1 || plan->num_rows != bytes) {
-    return hk_fail(frame, HK_ERR_ARGUMENT,
-                   "plan has shape %s; one made for this graph has shape [%" PRId64 "]",
-                   hk_shape_text(&plan->shape).chars, bytes);
-  }
-  job->plan = (hk_plan){plan->data, (uint32_t)param};
-  return hk_require_compact(frame, "plan", plan);
-}
 
 static hk_status spmm_csr(hk_frame *frame) {
   hk_spmm_job job = {0};
@@ -149,7 +104,7 @@ static hk_status spmm_csr(hk_frame *frame) {
   HK_TRY(hk_input_csr(frame, HK_INDPTR, HK_INDICES, graph));
   HK_TRY(
       read_operands(frame, HK_AFTER_CSR, &graph->indptr, &graph->indices, &graph->edge_ids, &job));
-  HK_TRY(read_plan(frame, HK_AFTER_CSR + PLAN, &job));
+  HK_TRY(hk_input_plan(frame, HK_AFTER_CSR + PLAN, graph, &job.plan));
   HK_TRY(make_results(frame, HK_AFTER_CSR, graph->indptr.wide, graph->indices.wide, &job));
   return hk_run(frame, HK_KERNELS(hk_spmm), &job);
 }
@@ -195,7 +150,7 @@ static hk_status spmm_plan(hk_frame *frame) {
   const DLDataType byte = {kDLUInt, 8, 1};
   HK_TRY(hk_result_vector(frame, 0, byte, hk_plan_bytes(&check.graph), &bytes));
   HK_TRY(hk_run(frame, HK_KERNELS(hk_graph_check), &check));
-  return hk_run(frame, HK_KERNELS(hk_spmm_plan), &(hk_plan_job){check.graph, {bytes, 0}});
+  return hk_run(frame, HK_KERNELS(hk_make_plan), &(hk_plan_job){check.graph, {bytes, 0}});
 }
 HK_REGISTER_OP(spmm_plan, .name = "spmm.plan", .flags = HK_OP_EVERYWHERE,
                .doc =

@@ -1,10 +1,10 @@
-#include "kernels/spmm/plan_cpu.h"
+#include "kernels/message/plan_cpu.h"
 
 #include "kernels/runtime/cpu.h"
 
 enum { CUTS_PER_TASK = 1024 };
 
-int64_t hk_find_cut(const hk_csr *graph, int64_t item) {
+static int64_t find_cut(const hk_csr *graph, int64_t item) {
   hk_range rows = {0, graph->num_rows};
   while (rows.begin < rows.end) {
     const int64_t middle = rows.begin + (rows.end - rows.begin) / 2;
@@ -17,10 +17,18 @@ int64_t hk_find_cut(const hk_csr *graph, int64_t item) {
   return rows.begin;
 }
 
-bool hk_cut_fits(const hk_csr *graph, int64_t item, int64_t cut) {
+static bool cut_fits(const hk_csr *graph, int64_t item, int64_t cut) {
   return hk_in_range(cut, graph->num_rows + 1) &&
          (cut == 0 || hk_row_ends_before(graph, cut - 1, item)) &&
          (cut == graph->num_rows || !hk_row_ends_before(graph, cut, item));
+}
+
+int64_t hk_cut_at(const hk_csr *graph, const hk_plan *plan, int64_t item) {
+  if (item == 0) return 0;
+  if (item >= hk_num_items(graph)) return graph->num_rows;
+  if (!plan->bytes) return find_cut(graph, item);
+  const int64_t cut = hk_plan_word(plan->bytes, HK_STAMP_WORDS + item / HK_PLAN_STEP);
+  return cut_fits(graph, item, cut) ? cut : -1;
 }
 
 uint64_t hk_fingerprint(const hk_csr *graph) {
@@ -34,12 +42,11 @@ uint64_t hk_fingerprint(const hk_csr *graph) {
 static void write_cuts(void *data, hk_range cuts) {
   const hk_plan_job *job = data;
   for (int64_t i = cuts.begin; i < cuts.end; i++) {
-    hk_set_plan_word(job->plan.bytes, HK_STAMP_WORDS + i,
-                     hk_find_cut(&job->graph, i * HK_PLAN_STEP));
+    hk_set_plan_word(job->plan.bytes, HK_STAMP_WORDS + i, find_cut(&job->graph, i * HK_PLAN_STEP));
   }
 }
 
-hk_status hk_spmm_plan_cpu(hk_context *context, const void *data) {
+hk_status hk_make_plan_cpu(hk_context *context, const void *data) {
   hk_plan_job job = *(const hk_plan_job *)data;
   hk_write_stamp(&job, hk_fingerprint(&job.graph));
   hk_parallel_ranges(context, hk_plan_num_cuts(&job.graph), CUTS_PER_TASK, write_cuts, &job);

@@ -1,9 +1,9 @@
 // Cuts and fingerprints on CUDA; plan.h defines them.
-#ifndef HOPKIT_KERNELS_SPMM_CUTS_CUH
-#define HOPKIT_KERNELS_SPMM_CUTS_CUH
+#ifndef HOPKIT_KERNELS_MESSAGE_CUTS_CUH
+#define HOPKIT_KERNELS_MESSAGE_CUTS_CUH
 
+#include "kernels/message/plan.h"
 #include "kernels/runtime/launch.cuh"
-#include "kernels/spmm/plan.h"
 
 namespace hk {
 

@@ -7,12 +7,27 @@
 //
 // A plan is 64-bit words: a stamp, and the cut at every multiple of HK_PLAN_STEP. Kernels verify
 // each cut that they use against indptr, so damage to a plan is either refused or harmless.
-#ifndef HOPKIT_KERNELS_SPMM_PLAN_H
-#define HOPKIT_KERNELS_SPMM_PLAN_H
+#ifndef HOPKIT_KERNELS_MESSAGE_PLAN_H
+#define HOPKIT_KERNELS_MESSAGE_PLAN_H
 
 #include <string.h>
 
-#include "kernels/spmm/spmm.h"
+#include "kernels/common/csr.h"
+#include "kernels/runtime/context.h"
+
+// hk_plan_bytes of untrusted memory, at any alignment; absent if `bytes` is NULL.
+typedef struct hk_plan {
+  char *bytes;
+  uint32_t parameter;
+} hk_plan;
+
+typedef struct hk_plan_job {
+  hk_csr graph;
+  hk_plan plan;  // to be written
+} hk_plan_job;
+
+HK_C_API hk_kernel_fn hk_make_plan_cpu;
+HK_C_API hk_kernel_fn hk_make_plan_cuda;
 
 enum { HK_PLAN_STEP = 256, HK_FINGERPRINT_SAMPLES = 128 };
 enum { HK_STAMP_FORMAT, HK_STAMP_ROWS, HK_STAMP_SLOTS, HK_STAMP_FINGERPRINT, HK_STAMP_WORDS };
@@ -65,19 +80,19 @@ HK_SHARED int64_t hk_stamp_word(const hk_csr *graph, uint64_t fingerprint, int i
 }
 
 // Blames the plan for a cut or a stamp that does not fit, or the offsets where there is no plan.
-HK_SHARED void hk_report_misfit(const hk_faults *faults, const hk_spmm_job *job) {
-  if (job->plan.bytes) {
-    hk_report(faults, HK_RULE_PLAN, job->plan.parameter, HK_NO_POSITION);
+HK_SHARED void hk_report_misfit(const hk_faults *faults, const hk_csr *graph, const hk_plan *plan) {
+  if (plan->bytes) {
+    hk_report(faults, HK_RULE_PLAN, plan->parameter, HK_NO_POSITION);
   } else {
-    hk_report(faults, HK_RULE_OFFSETS_RISE, job->graph.indptr.parameter, HK_NO_POSITION);
+    hk_report(faults, HK_RULE_OFFSETS_RISE, graph->indptr.parameter, HK_NO_POSITION);
   }
 }
 
-HK_SHARED void hk_check_stamp(const hk_faults *faults, const hk_spmm_job *job,
+HK_SHARED void hk_check_stamp(const hk_faults *faults, const hk_csr *graph, const hk_plan *plan,
                               uint64_t fingerprint) {
   for (int index = 0; index < HK_STAMP_WORDS; index++) {
-    if (hk_plan_word(job->plan.bytes, index) != hk_stamp_word(&job->graph, fingerprint, index)) {
-      hk_report_misfit(faults, job);
+    if (hk_plan_word(plan->bytes, index) != hk_stamp_word(graph, fingerprint, index)) {
+      hk_report_misfit(faults, graph, plan);
     }
   }
 }

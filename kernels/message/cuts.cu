@@ -1,4 +1,4 @@
-#include "kernels/spmm/cuts.cuh"
+#include "kernels/message/cuts.cuh"
 
 namespace hk {
 namespace {
@@ -42,7 +42,7 @@ hk_status find_cuts(hk_context *context, const hk_csr &graph, int64_t step, char
 
 }  // namespace hk
 
-hk_status hk_spmm_plan_cuda(hk_context *context, const void *data) {
+hk_status hk_make_plan_cuda(hk_context *context, const void *data) {
   const auto &job = *static_cast<const hk_plan_job *>(data);
   HK_TRY(hk::launch(context, {dim3(1), 32}, hk::write_stamp, job));
   return hk::find_cuts(context, job.graph, HK_PLAN_STEP,
