@@ -1,3 +1,9 @@
+cc_library(
+    name = "bridge",
+    hdrs = ["bridge.h"],
+    deps = ["//include"],
+)
+
 cc_binary(
     name = "_core.abi3.so",
     srcs = glob([
@@ -8,8 +14,24 @@ cc_binary(
     linkopts = ["-pthread"],
     linkshared = True,
     deps = [
+        ":bridge",
         "//include",
         "@cpython//:headers",
+    ],
+)
+
+# Apart from the module above, because XLA keeps a version of its interface for only a year.
+cc_binary(
+    name = "libhopkit_xla.so",
+    srcs = glob([
+        "xla/*.c",
+        "xla/*.h",
+    ]),
+    copts = ["-fvisibility=hidden"],
+    linkshared = True,
+    deps = [
+        ":bridge",
+        "//include",
     ],
 )
 
@@ -23,10 +45,12 @@ genrule(
     name = "package",
     srcs = SOURCES + [
         ":_core.abi3.so",
+        ":libhopkit_xla.so",
         "//:libhopkit.so",
     ],
     outs = ["package/" + source for source in SOURCES] + [
         "package/hopkit/_core.abi3.so",
+        "package/hopkit/libhopkit_xla.so",
         "package/hopkit/libhopkit.so",
     ],
     cmd = "set -- $(OUTS); for source in $(SRCS); do cp $$source $$1; shift; done",

@@ -27,9 +27,10 @@ typedef struct hk_py_globals {
   PyObject *result_names; /* tuple: for each op, a tuple of interned strings */
   PyObject *support;      /* the module hopkit._support */
   PyObject *results_type;
-  int32_t max_threads; /* 0: no bound */
-  bool strict;         /* CUDA calls wait and raise their own faults */
-  bool forked;         /* this process is the child of a fork */
+  PyObject *wait_for_xla;      /* NULL until hopkit.jax is imported */
+  _Atomic int32_t max_threads; /* 0: no bound */
+  _Atomic bool strict;         /* CUDA calls wait and raise their own faults */
+  bool forked;                 /* this process is the child of a fork */
 } hk_py_globals;
 extern hk_py_globals hk_py;
 
@@ -150,6 +151,8 @@ PyObject *hk_py_take_error(void);
 /* For a CUDA call: raises the fault that an earlier call left on the device, if there is one, and
  * else sets frame->call.fault and its tag if this call need not wait. */
 int hk_py_watch_faults(hk_py_frame *frame);
+/* hk_bridge.watch_faults. Needs no GIL, and sets no exception. */
+hk_status hk_py_watch_faults_for_xla(const hk_op *op, hk_call *call);
 /* After a call that had to wait for the length of its results: takes the fault that is known by
  * now, be it the call's own or an earlier one's. Gives 0 if there is none, or for any other call.
  */

@@ -1,8 +1,10 @@
 /* The module's functions, and the loading of the plugin. Like the plugin, its state is the
- * process's, and the GIL guards it. */
+ * process's, and the GIL guards it, except for the settings that XLA's threads read. */
 #include "python/core/core.h"
 
 #include <pthread.h>
+
+#include "python/bridge.h"
 
 hk_py_globals hk_py;
 
@@ -50,6 +52,17 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args, PyObject
   hk_py.max_threads = max_threads;
   hk_py.strict = strict;
   return Py_BuildValue("iO", max_threads, strict ? Py_True : Py_False);
+}
+
+static int32_t max_threads_for_xla(void) { return hk_py.max_threads; }
+
+static PyObject *bridge_to_xla(PyObject *Py_UNUSED(module), PyObject *wait) {
+  static hk_bridge bridge = {NULL, max_threads_for_xla, hk_py_watch_faults_for_xla};
+  bridge.plugin = hk_py.plugin;
+  PyObject *former = hk_py.wait_for_xla;
+  hk_py.wait_for_xla = wait == Py_None ? NULL : Py_NewRef(wait);
+  Py_XDECREF(former);
+  return PyLong_FromVoidPtr(&bridge);
 }
 
 static PyObject *result_names_of(const hk_op *op) {
@@ -115,6 +128,7 @@ static PyMethodDef methods[] = {
      "Waits for the GPUs in use, and raises if a call on one of them met bad data."},
     {METHOD(schema), METH_O, NULL},
     {METHOD(configure), METH_VARARGS | METH_KEYWORDS, NULL},
+    {METHOD(bridge_to_xla), METH_O, NULL},
     {0},
 };
 

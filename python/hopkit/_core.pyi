@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import TypeAlias
 
 from hopkit._support import Results
@@ -19,3 +20,6 @@ def schema(name: str, /) -> RawSchema: ...
 
 # Changes the settings that are given, and returns both.
 def configure(*, max_threads: int = ..., strict: bool = ...) -> tuple[int, bool]: ...
+
+# The address of bridge.h's hk_bridge. `wait` is called wherever XLA's GPU work has to be finished.
+def bridge_to_xla(wait: Callable[[], None] | None, /) -> int: ...

@@ -22,6 +22,11 @@ def put_like(values: Array, like: Array) -> Array:
         return jax.device_put(values, device)
 
 
+def spec_of_key_data(key: Array) -> Array:
+    """The shape and dtype of the bits in a jax.random.key, or in what stands for one."""
+    return jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(key.shape, key.dtype))
+
+
 class Jax(Library):
     name = "JAX"
     lends_results = False

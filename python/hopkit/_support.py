@@ -72,6 +72,8 @@ def packed_spec_of(value: Any) -> tuple[bytes, str] | None:
         hasattr(value, "shape") and hasattr(value, "dtype")
     ):
         return None
+    if str(value.dtype).startswith("key<"):
+        value = importlib.import_module("hopkit._jax").spec_of_key_data(value)
     try:
         extents = struct.pack(f"{len(value.shape)}q", *value.shape)
     except struct.error:

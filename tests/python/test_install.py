@@ -26,7 +26,7 @@ assert b".symtab" not in pathlib.Path(hopkit.library_path()).read_bytes()
 wheel = importlib.metadata.distribution("hopkit")
 assert wheel.version == hopkit.__version__
 assert "Tag: cp310-abi3-linux" in wheel.read_text("WHEEL")
-assert {"py.typed", "_core.pyi", "LICENSE"} <= {file.name for file in wheel.files}
+assert {"py.typed", "_core.pyi", "libhopkit_xla.so", "LICENSE"} <= {f.name for f in wheel.files}
 assert "hopkit/distributed/__init__.py" in map(str, wheel.files)
 """
 
