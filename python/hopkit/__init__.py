@@ -1,7 +1,10 @@
 """Graph-learning kernels for NumPy, PyTorch, CuPy and JAX arrays.
 
->>> out = hopkit.call("spmm.csr", indptr=indptr, indices=indices, x=x, reduce="mean").out
->>> print(hopkit.schema("spmm.csr"))
+>>> graph = hopkit.Graph.from_csr(np.array([0, 2, 3]), np.array([0, 1, 0]))
+>>> hopkit.spmm(graph, np.array([1.0, 3.0]), reduce="mean")
+array([2., 1.])
+
+`call` reaches any op of the plugin by name, and `schema` describes it.
 """
 
 import atexit
@@ -9,29 +12,69 @@ import operator
 import os
 
 from hopkit import _core
+from hopkit._clusters import Contraction, Matching, contract, match
 from hopkit._coarsen import Hierarchy, Level, coarsen
 from hopkit._core import call, check, infer, ops
+from hopkit._graph import Graph
+from hopkit._messages import edge_softmax, sddmm, spmm
+from hopkit._parts import Routing, partition, to_global, to_local
+from hopkit._sampling import (
+    Block,
+    Compaction,
+    Neighbors,
+    Sample,
+    compact,
+    pinsage_neighbors,
+    pinsage_select,
+    random_walk,
+    sample_block,
+    sample_labor,
+    sample_neighbors,
+)
 from hopkit._schema import Parameter, Schema, schema
 from hopkit._support import LIBRARY_PATH, Results, TensorSpec
 
 __all__ = [
+    "Block",
+    "Compaction",
+    "Contraction",
+    "Graph",
     "Hierarchy",
     "Level",
+    "Matching",
+    "Neighbors",
     "Parameter",
     "Results",
+    "Routing",
+    "Sample",
     "Schema",
     "TensorSpec",
     "call",
     "check",
     "coarsen",
+    "compact",
+    "contract",
+    "edge_softmax",
     "get_num_threads",
     "infer",
     "is_strict",
     "library_path",
+    "match",
     "ops",
+    "partition",
+    "pinsage_neighbors",
+    "pinsage_select",
+    "random_walk",
+    "sample_block",
+    "sample_labor",
+    "sample_neighbors",
     "schema",
+    "sddmm",
     "set_num_threads",
     "set_strict",
+    "spmm",
+    "to_global",
+    "to_local",
 ]
 __version__: str = _core.version
 

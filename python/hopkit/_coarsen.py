@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, overload
 
+from hopkit._clusters import require_square
 from hopkit._core import call, check, infer
-from hopkit._library import Array
+from hopkit._graph import Graph, meet
+from hopkit._library import Array, ArrayT
 from hopkit._support import TensorSpec, library_of
 from hopkit._vectors import Vectors, vectors_for
-
-ArrayT = TypeVar("ArrayT")
 
 # Where a matching leaves more than this share of the vertices that have edges single, singles with
 # a common neighbour are paired too. A mesh stays well under it, and so keeps connected clusters.
@@ -72,16 +72,38 @@ class Hierarchy(Generic[ArrayT]):
         return composed
 
 
+@overload
+def coarsen(
+    graph: Graph,
+    /,
+    w: Array | None = ...,
+    *,
+    max_nodes: int = ...,
+    max_levels: int | None = ...,
+    balance: bool = ...,
+    key: Array = ...,
+) -> Hierarchy[Array]: ...
+@overload
 def coarsen(
     indptr: ArrayT,
     indices: ArrayT,
-    w: ArrayT | None = None,
+    w: ArrayT | None = ...,
+    *,
+    max_nodes: int = ...,
+    max_levels: int | None = ...,
+    balance: bool = ...,
+    key: int | ArrayT = ...,
+) -> Hierarchy[ArrayT]: ...
+def coarsen(  # type: ignore[misc]  # the second place is w's after a Graph
+    indptr: Array,
+    indices: Array = None,
+    w: Array = None,
     *,
     max_nodes: int = 1,
     max_levels: int | None = None,
     balance: bool = True,
-    key: int | ArrayT = 0,
-) -> Hierarchy[ArrayT]:
+    key: Array = 0,
+) -> Hierarchy[Array]:
     """Merges pairs of vertices, level after level, until at most `max_nodes` are left.
 
     It stops short of that, and says so in `reached`, once it has added `max_levels` levels to the
@@ -89,12 +111,21 @@ def coarsen(
     `w.sum() + inner_w.sum()` is the input's total weight. Levels keep the edges' directions.
 
     Args:
-        indptr, indices: a square graph in CSR form.
-        w: finite weights by slot, of any sign; by default 1. Sums are f64 for f64, else f32.
+        indptr, indices: a square graph in CSR form, or one Graph in place of both.
+        w: finite weights by edge, of any sign; by default 1. Sums are f64 for f64, else f32.
         balance: rank an edge by its weight over the product of its ends' sizes, which keeps the
             clusters even. Otherwise the heaviest go first, and large clusters keep growing.
         key: breaks ties. Equal arguments give equal bits, in any library and on any device.
+
+    >>> ring = hopkit.Graph.from_coo(np.arange(8), (np.arange(8) + 1) % 8)
+    >>> hierarchy = hopkit.coarsen(ring, np.array([5.0, 1.0] * 4), max_nodes=4)
+    >>> hierarchy, hierarchy.labels_at(-1)
+    (<hopkit.Hierarchy of [8, 4] nodes, reached=True>, array([0, 0, 1, 1, 2, 2, 3, 3]))
     """
+    if isinstance(indptr, Graph):
+        if indices is not None and w is not None:
+            raise TypeError("coarsen: a Graph takes the place of both indptr and indices")
+        indptr, indices, w = _by_slot(indptr, w if indices is None else indices)
     for name, value, least in (("max_nodes", max_nodes, 1), ("max_levels", max_levels or 0, 0)):
         if not hasattr(value, "__index__"):
             raise TypeError(f"coarsen: {name} is {value!r}; must be an integer")
@@ -118,6 +149,14 @@ def coarsen(
         check()
     finished = (Level(**{k: vectors.leave(x) for k, x in vars(each).items()}) for each in levels)
     return Hierarchy(levels=tuple(finished), reached=level.num_nodes <= max_nodes)
+
+
+def _by_slot(graph: Graph, w: Array) -> tuple[Array, Array, Array]:
+    graph, (w,) = meet("coarsen", graph, w=w)
+    require_square("coarsen", graph)
+    if w is not None and graph.edge_ids is not None:
+        w = call("sddmm.csr", graph.indptr, graph.edge_ids, lhs=w, op="copy_lhs").out
+    return graph.indptr, graph.indices, w
 
 
 def _bits_of(key: Array) -> int:

@@ -1,7 +1,11 @@
 """CuPy arrays."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import cupy
 
+from hopkit._backend import BACKENDS, Backend
 from hopkit._library import Allocator, Array, Library, Producer
 
 
@@ -51,4 +55,38 @@ class CuPy(Library):
             cupy.cuda.Device(device).synchronize()
 
 
+class CuPyBackend(Backend):
+    name = "CuPy"
+    xp = cupy
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, cupy.ndarray)
+
+    def device(self, array: Array) -> Any:
+        return array.device
+
+    def is_device(self, value: object) -> bool:
+        return isinstance(value, cupy.cuda.Device)
+
+    def place(self, array: Array, device: Any) -> Array:
+        if isinstance(device, str):
+            kind, _, number = device.partition(":")
+            if kind != "cuda":
+                raise ValueError(f'to: the device is {device!r}; must be "cpu", "cuda" or "cuda:N"')
+            device = int(number) if number else None
+        with cupy.cuda.Device(device):
+            return cupy.asarray(array)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.get()
+
+    def scope(self, like: Array) -> AbstractContextManager[object]:
+        device: AbstractContextManager[object] = like.device
+        return device
+
+    def is_eager(self, array: Array) -> bool:
+        return not cupy.cuda.get_current_stream().is_capturing()
+
+
 LIBRARY = CuPy()
+BACKENDS.append(CuPyBackend())

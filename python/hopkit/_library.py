@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
+ArrayT = TypeVar("ArrayT")
 Allocator: TypeAlias = Callable[[tuple[int, ...]], Array]
 
 CPU = -1

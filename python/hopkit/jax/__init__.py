@@ -1,9 +1,3 @@
-"""hopkit's ops under jit, grad and vmap, through XLA's FFI."""
+"""hopkit on JAX arrays."""
 
-from hopkit.jax import _handler, _trees
-from hopkit.jax._call import call
-
-__all__ = ["call"]
-
-_handler.register()
-_trees.register()
+from hopkit.jax import _backend  # noqa: F401

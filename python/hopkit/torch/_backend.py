@@ -1,0 +1,125 @@
+"""PyTorch behind the typed API. torch.compile traces these methods."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from hopkit import _core
+from hopkit._backend import BACKENDS, Backend
+from hopkit._graph import Graph
+from hopkit._library import Array
+from hopkit._support import Results
+from hopkit.torch import _ops, _ops_structure, _transposes
+
+T = TypeVar("T")
+
+
+def _needs_grad(*tensors: Array) -> bool:
+    needed = False
+    for tensor in tensors:
+        needed = needed or (tensor is not None and tensor.requires_grad)
+    return needed and torch.is_grad_enabled()
+
+
+def _is_traced(tensor: Array) -> bool:
+    """Whether ops on it must go through the dispatcher, for a tracer or for want of data."""
+    return bool(
+        torch.compiler.is_compiling()
+        or tensor.is_meta
+        or torch.jit.is_tracing()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+        or isinstance(tensor, torch._subclasses.FakeTensor)
+    )
+
+
+class TorchBackend(Backend):
+    name = "PyTorch"
+    xp = torch
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def device(self, array: Array) -> Any:
+        return array.device
+
+    def is_device(self, value: object) -> bool:
+        return isinstance(value, torch.device)
+
+    def place(self, array: Array, device: Any) -> Array:
+        if self.owns(array) or torch.compiler.is_compiling():
+            return torch.as_tensor(array, device=device)
+        if any(stride < 0 for stride in array.strides) or not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        with warnings.catch_warnings():  # of a read-only array, which nothing here writes to
+            warnings.simplefilter("ignore", UserWarning)
+            return torch.as_tensor(array, device=device)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array.to(dtype)
+
+    def arange(self, count: int, like: Array) -> Array:
+        return torch.arange(count, dtype=like.dtype, device=like.device)
+
+    def is_eager(self, array: Array) -> bool:
+        return not _is_traced(array) and not _transposes.is_capturing()
+
+    def make_lasting(self, graph: Graph, make: Callable[[], T]) -> tuple[T, bool]:
+        like = graph.indptr if self.owns(graph.indptr) else torch.empty(0)
+        if not self.is_eager(like):
+            return make(), False
+        # An inference tensor could never again be saved for a backward pass.
+        with torch.inference_mode(False), torch.no_grad():
+            value = make()
+        if like.is_cuda and graph._plan is not None:
+            # A checked graph lives long, and so may meet other streams.
+            torch.cuda.current_stream(like.device).synchronize()
+        return value, True
+
+    def notice(self, graph: Graph) -> None:
+        if not _is_traced(graph.indptr):
+            _transposes.remember(graph)
+
+    def call(self, name: str, **arguments: Any) -> Results:
+        for value in arguments.values():
+            if isinstance(value, torch.Tensor) and _is_traced(value):
+                found: Results = _ops_structure.call(name, arguments)
+                return found
+        return _core.call(name, **arguments)
+
+    def _enter(self, graph: Graph, by_source: Array) -> tuple[Any, ...]:
+        """The graph as the ops take it, with its transpose made if a backward pass will need it."""
+        if not torch.compiler.is_compiling():
+            if torch.autograd.forward_ad._current_level >= 0:
+                raise RuntimeError("hopkit's ops have no forward-mode derivatives")
+            if _needs_grad(by_source) and self.is_eager(graph.indptr):
+                _transposes.remember(graph)
+                graph.transpose()
+        return graph.indptr, graph.indices, graph.edge_ids, graph._plan
+
+    def spmm(
+        self, graph: Graph, x: Array, w: Array, op: str | None, reduce: str, empty: str
+    ) -> Array:
+        if reduce in ("max", "min") and _needs_grad(x, w):
+            return _ops.spmm_winners(*self._enter(graph, None), x, w, op, reduce, empty)[0]
+        return _ops.spmm(*self._enter(graph, x), x, w, op, reduce, empty)
+
+    def sddmm(
+        self, graph: Graph, lhs: Array, rhs: Array, op: str, lhs_target: str, rhs_target: str
+    ) -> Array:
+        by_source = lhs if lhs_target == "u" else rhs if rhs_target == "u" else None
+        return _ops.sddmm(*self._enter(graph, by_source), lhs, rhs, op, lhs_target, rhs_target)
+
+    def edge_softmax(self, graph: Graph, scores: Array) -> Array:
+        return _ops.edge_softmax(*self._enter(graph, None), scores)
+
+
+BACKEND = TorchBackend()
+BACKENDS.append(BACKEND)
+torch.serialization.add_safe_globals([Graph])
