@@ -11,6 +11,8 @@ cc_library(
         "//kernels/partition",
         "//kernels/runtime",
         "//kernels/sample",
+        "//kernels/scatter",
+        "//kernels/softmax",
         "//kernels/spmm",
         "//kernels/walk",
     ],

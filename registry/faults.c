@@ -51,6 +51,18 @@ static hk_status find_row(hk_frame *frame, const hk_view *indptr, int64_t slot, 
   return HK_OK;
 }
 
+// "arg[17, 2] is 99", for ids with several axes. The position counts entries, and those of a row
+// are numbered as one axis.
+static hk_status describe_element(hk_frame *frame, const hk_view *view, int64_t position,
+                                  hk_text *text) {
+  const int64_t row = position / view->width;
+  const int64_t column = position % view->width;
+  int64_t id = 0;
+  HK_TRY(read_entry(frame, view, row * (view->row_bytes / hk_element_bytes(view)) + column, &id));
+  hk_append(text, "[%" PRId64 ", %" PRId64 "] is %" PRId64, row, column, id);
+  return HK_OK;
+}
+
 // "indices[17] is 99 (row 3)", with as much of that as applies.
 static hk_status describe_entry(hk_frame *frame, hk_rule rule, uint32_t parameter, int64_t position,
                                 hk_text *text) {
@@ -87,6 +99,8 @@ static hk_status explain(hk_frame *frame, hk_rule rule, uint32_t parameter, int6
     hk_append(&text, " breaks a rule at row %" PRId64, position);
   } else if (rule == HK_RULE_COUNT_WIDTH) {
     hk_append(&text, " is int32");
+  } else if (rule == HK_RULE_ID_RANGE && slot->view.shape.num_axes > 1) {
+    HK_TRY(describe_element(frame, &slot->view, position, &text));
   } else if (subject == HK_ABOUT_ARGUMENT || position >= slot->view.num_rows) {
     hk_append(&text, " does not fit the graph");
   } else {

@@ -36,6 +36,19 @@ hk_status hk_require_compact(hk_frame *frame, const char *name, const hk_view *v
                  view->row_bytes / hk_element_bytes(view));
 }
 
+hk_status hk_require_same_shape(hk_frame *frame, int param, int like) {
+  const hk_shape *shape = &hk_input(frame, param)->shape;
+  const hk_shape *wanted = &hk_input(frame, like)->shape;
+  bool same = shape->num_axes == wanted->num_axes;
+  for (int axis = 0; same && axis < shape->num_axes; axis++) {
+    same = shape->extents[axis] == wanted->extents[axis];
+  }
+  if (same) return HK_OK;
+  return hk_fail(frame, HK_ERR_ARGUMENT, "%s has shape %s; must have shape %s, like %s",
+                 hk_param_name(frame, param), hk_shape_text(shape).chars,
+                 hk_shape_text(wanted).chars, hk_param_name(frame, like));
+}
+
 hk_status hk_input_matrix(hk_frame *frame, int param, hk_matrix *matrix) {
   const hk_view *view = hk_input(frame, param);
   *matrix = view ? hk_matrix_of(view) : (hk_matrix){0};
@@ -98,19 +111,23 @@ hk_status hk_input_ranges(hk_frame *frame, int param, const hk_ids *ids, hk_ids 
   return hk_input_ids(frame, param, ranges);
 }
 
-hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph) {
+hk_status hk_input_offsets(hk_frame *frame, int indptr, int slots, hk_csr *graph) {
   *graph = (hk_csr){0};
   HK_TRY(hk_input_ids(frame, indptr, &graph->indptr));
-  HK_TRY(hk_input_ids(frame, indices, &graph->indices));
   if (graph->indptr.count == 0) {
     return hk_fail(frame, HK_ERR_ARGUMENT, "%s is empty; must have one entry more than the rows",
                    hk_param_name(frame, indptr));
   }
   graph->num_rows = graph->indptr.count - 1;
-  graph->num_slots = graph->indices.count;
+  graph->num_slots = hk_input(frame, slots)->num_rows;
   frame->slots[indptr].num_slots = graph->num_slots;
-  frame->slots[indices].indptr = frame->last_indptr = &frame->slots[indptr];
+  frame->slots[slots].indptr = frame->last_indptr = &frame->slots[indptr];
   return HK_OK;
+}
+
+hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph) {
+  HK_TRY(hk_input_offsets(frame, indptr, indices, graph));
+  return hk_input_ids(frame, indices, &graph->indices);
 }
 
 hk_status hk_cover_edges(hk_frame *frame, int param, int64_t num_slots, hk_ids *edge_ids) {

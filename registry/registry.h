@@ -111,6 +111,8 @@ hk_status hk_input_count(hk_frame *frame, int param, int64_t *count);
 const hk_view *hk_input(const hk_frame *frame, int param);
 // Refuses a tensor with a row stride.
 hk_status hk_require_compact(hk_frame *frame, const char *name, const hk_view *view);
+// Both tensors must be given.
+hk_status hk_require_same_shape(hk_frame *frame, int param, int like);
 
 // Real values with at least one axis. An absent argument gives a zeroed matrix.
 hk_status hk_input_matrix(hk_frame *frame, int param, hk_matrix *matrix);
@@ -130,6 +132,8 @@ hk_status hk_input_edge_ids(hk_frame *frame, int param, const hk_ids *slots,
                             const hk_ids *typed_like, hk_ids *edge_ids);
 // A partition's ranges, whose last entry messages quote as the bound of `ids`.
 hk_status hk_input_ranges(hk_frame *frame, int param, const hk_ids *ids, hk_ids *ranges);
+// A graph of offsets alone, with a slot for each row of the tensor `slots`.
+hk_status hk_input_offsets(hk_frame *frame, int indptr, int slots, hk_csr *graph);
 // A graph with no edge ids.
 hk_status hk_input_csr(hk_frame *frame, int indptr, int indices, hk_csr *graph);
 // Refuses per-edge values that lack a row for some edge; given a map, it bounds the map instead.

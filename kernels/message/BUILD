@@ -12,14 +12,14 @@ cc_library(
 
 cuda_library(
     name = "cuda",
-    srcs = ["cuts.cu"],
+    srcs = glob(["*.cu"]),
     deps = [":headers"],
 )
 
 # What the families that pass messages share: the division of work, and operators.
 cc_library(
     name = "message",
-    srcs = ["plan_cpu.c"],
+    srcs = glob(["*.c"]),
     visibility = ["//kernels:__subpackages__"],
     deps = [
         ":cuda",

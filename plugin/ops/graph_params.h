@@ -12,10 +12,13 @@
 enum { HK_INDPTR, HK_INDICES, HK_AFTER_CSR, HK_NUM_COLS = HK_AFTER_CSR };
 enum { HK_ROWS, HK_COLS, HK_NUM_ROWS, HK_AFTER_COO };
 
-#define HK_CSR_PARAMS                                                                         \
-  HK_TENSOR_PARAM("indptr", HK_ID_TYPES, 0,                                                   \
-                  "[rows + 1] Row v, a destination, has the slots indptr[v]:indptr[v + 1]."), \
-      HK_TENSOR_PARAM("indices", HK_ID_TYPES, 0,                                              \
+#define HK_INDPTR_PARAM                     \
+  HK_TENSOR_PARAM("indptr", HK_ID_TYPES, 0, \
+                  "[rows + 1] Row v, a destination, has the slots indptr[v]:indptr[v + 1].")
+
+#define HK_CSR_PARAMS                            \
+  HK_INDPTR_PARAM,                               \
+      HK_TENSOR_PARAM("indices", HK_ID_TYPES, 0, \
                       "[slots] The source of each slot. Slots past indptr's end are ignored.")
 
 #define HK_NUM_COLS_PARAM HK_INT_PARAM("num_cols", "The number of sources; it bounds indices.")

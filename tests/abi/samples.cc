@@ -79,6 +79,33 @@ std::vector<Sample> ContractSamples(const Graph &graph, DLDataType ids) {
   };
 }
 
+// The last is for winning edges, whose result has far more rows than the gradient.
+std::vector<Sample> GradientSamples(const Graph &graph, DLDataType ids) {
+  const int64_t num_slots = graph.num_slots(), num_rows = num_slots / 3;
+  Random random(6);
+  const auto reals = [&](const Shape &shape, DLDataType type) {
+    FloatList values(Product(shape));
+    for (double &value : values) value = random.Uniform();
+    return Floats(values, type, shape);
+  };
+  const Args rows = {{"indptr", Ids(graph.indptr, ids)}};
+  const Args mapped = rows.With("edge_ids", Ids(random.Permutation(num_slots), ids));
+  const Array heads = reals({num_slots, 2}, kFloat32), halves = reals({num_slots, 3}, kFloat16);
+  Array winners = Ids({graph.indices.end() - 3 * num_rows, graph.indices.end()}, ids);
+  winners.shape = {num_rows, 3};
+  return {
+      {"softmax.edges", rows.With("scores", heads)},
+      {"softmax.edges", mapped.With("scores", halves)},
+      {"softmax.edges.backward", mapped.With({{"y", heads}, {"grad", heads}})},
+      {"spmm.csr.backward",
+       {{"grad", reals(winners.shape, kFloat32)}, {"arg", winners}, {"num_rows", graph.num_cols}}},
+      {"spmm.csr.backward",
+       {{"grad", reals({4}, kBfloat16)},
+        {"arg", Ids({7, -1, 19999, 7}, ids)},
+        {"num_rows", 20000}}},
+  };
+}
+
 std::vector<Sample> MakeSamples(SampleSet set) {
   const DLDataType ids = set == SampleSet::kWideIds ? kInt64 : kInt32;
   const Graph graph = SampleGraph(set == SampleSet::kLarge ? 16000 : 400);
@@ -119,6 +146,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   const Graph sampled = set == SampleSet::kLarge ? SampleGraph(4000) : graph;
   for (const Sample &sample : SamplerSamples(sampled, ids)) samples.push_back(sample);
   for (const Sample &sample : ContractSamples(graph, ids)) samples.push_back(sample);
+  for (const Sample &sample : GradientSamples(sampled, ids)) samples.push_back(sample);
   return samples;
 }
 

@@ -1,0 +1,6 @@
+#include "kernels/softmax/softmax.h"
+
+hk_status hk_softmax_cuda(hk_context *context, const void *) {
+  context->device_error = "this op has no CUDA kernel";
+  return HK_ERR_UNSUPPORTED;
+}
