@@ -37,9 +37,9 @@ class Graph:
         self,
         backend: Backend,
         indptr: Array,
-        indices: Array,
-        edge_ids: Array | None,
-        num_cols: int,
+        indices: Array = None,
+        edge_ids: Array = None,
+        num_cols: int = 0,
         plan: Array | None = None,
     ) -> None:
         """Not for users, who have `from_csr`, `from_coo`, `from_edge_index` and `from_scipy`."""
@@ -108,21 +108,7 @@ class Graph:
         """
         backend, _, (rows, cols) = unite("from_coo", {"rows": rows, "cols": cols})
         _require_vectors("from_coo", rows=rows, cols=cols)
-        eager = _are_eager(backend, rows, cols)
-        if num_rows is None:
-            if not eager:
-                raise ValueError("the number of nodes must be given under a trace or a capture")
-            ends = (rows, cols) if num_cols is None else (rows,)
-            num_rows = 1 + max(int(ids.max()) if len(ids) else -1 for ids in ends)
-        csr = backend.call("graph.coo_to_csr", rows=rows, cols=cols, num_rows=num_rows)
-        num_cols = num_rows if num_cols is None else num_cols
-        graph = Graph(backend, csr.out_indptr, csr.out_indices, csr.out_edge_ids, num_cols)
-        if not (check and eager):
-            return graph
-        with backend.scope(rows):
-            is_sorted = bool((graph._edge_ids == backend.arange(len(rows), rows)).all())
-        graph = graph.in_slot_order() if is_sorted else graph
-        return graph._checked(trust_edge_ids=True)
+        return _from_entries("from_coo", backend, rows, cols, num_rows, num_cols, check)
 
     @staticmethod
     def from_edge_index(
@@ -135,13 +121,13 @@ class Graph:
         >>> hopkit.Graph.from_edge_index(np.array([[0, 3], [1, 1]]), (4, 2)).shape
         (2, 4)
         """
-        _, _, (edge_index,) = unite("from_edge_index", {"edge_index": edge_index})
+        backend, _, (edge_index,) = unite("from_edge_index", {"edge_index": edge_index})
         if edge_index is None or edge_index.ndim != 2 or edge_index.shape[0] != 2:
             shape = list(getattr(edge_index, "shape", ()))
             raise ValueError(f"from_edge_index: edge_index has shape {shape}; must be [2, edges]")
         sizes = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
-        num_cols, num_rows = sizes
-        return Graph.from_coo(edge_index[1], edge_index[0], num_rows, num_cols, check=check)
+        (cols, rows), (num_cols, num_rows) = (edge_index[0], edge_index[1]), sizes
+        return _from_entries("from_edge_index", backend, rows, cols, num_rows, num_cols, check)
 
     @staticmethod
     def from_scipy(matrix: Any) -> Graph:
@@ -162,10 +148,10 @@ class Graph:
         entries = matrix.tocoo()
         return Graph.from_coo(entries.row, entries.col, *matrix.shape)
 
-    def _checked(self, trust_edge_ids: bool = False) -> Graph:
+    def _checked(self) -> Graph:
         _core.call("graph.check", self._indptr, self._indices, self._num_cols)
         self._num_cols = operator.index(self._num_cols)
-        if self._edge_ids is not None and not trust_edge_ids:
+        if self._edge_ids is not None:
             self._check_edge_ids(self._edge_ids)
         return self._planned()
 
@@ -174,8 +160,7 @@ class Graph:
             raise ValueError("from_csr: edge_ids must have indices' shape and indptr's dtype")
         with self._backend.scope(edge_ids):
             used = edge_ids[: int(self._indptr[-1])]
-            if len(used) and not 0 <= int(used.min()) <= int(used.max()) < self.num_edges:
-                raise IndexError(f"from_csr: edge_ids must be in [0, {self.num_edges})")
+            _require_ids("from_csr", "edge_ids", used, self.num_edges)
             if len(self._backend.xp.unique(used)) != len(used):
                 raise ValueError("from_csr: edge_ids has an id twice; each edge needs its own")
 
@@ -381,7 +366,7 @@ class Graph:
         backend, _, (indptr, indices, edge_ids) = unite("Graph", arrays)
         Graph.__init__(self, backend, indptr, indices, edge_ids, state["num_cols"])
         if state["checked"]:
-            self._checked(trust_edge_ids=True)
+            self._checked()
 
 
 def _require_vectors(caller: str, **arrays: Array) -> None:
@@ -393,6 +378,44 @@ def _require_vectors(caller: str, **arrays: Array) -> None:
 
 def _are_eager(backend: Backend, *arrays: Array) -> bool:
     return all([backend.is_eager(array) for array in arrays if array is not None])  # noqa: C419
+
+
+def _require_ids(caller: str, name: str, ids: Array, bound: int) -> None:
+    for extreme in (int(ids.min()), int(ids.max())) if len(ids) else ():
+        if not 0 <= extreme < bound:
+            raise IndexError(f"{caller}: {name} include {extreme}; must be in [0, {bound})")
+
+
+def _from_entries(
+    caller: str,
+    backend: Backend,
+    rows: Array,
+    cols: Array,
+    num_rows: int | None,
+    num_cols: int | None,
+    check: bool,
+) -> Graph:
+    eager = _are_eager(backend, rows, cols)
+    if num_rows is None and not eager:
+        raise ValueError(f"{caller}: the number of nodes must be given under a trace or a capture")
+    with backend.scope(rows):
+        if num_rows is None:
+            ends = (rows, cols) if num_cols is None else (rows,)
+            num_rows = 1 + max([-1, *(int(ids.max()) for ids in ends if len(ids))])
+        num_cols = num_rows if num_cols is None else num_cols
+        if check and eager:  # before the sort, so that the error is in the caller's terms
+            _core.infer("graph.coo_to_csr", rows, cols, num_rows)
+            is_padded = caller == "from_coo" and len(rows) and int(rows.min()) == -1
+            edges = rows != -1 if is_padded else slice(None)
+            _require_ids(caller, "the destinations (rows)", rows[edges], num_rows)
+            _require_ids(caller, "the sources (cols)", cols[edges], num_cols)
+        csr = backend.call("graph.coo_to_csr", rows=rows, cols=cols, num_rows=num_rows)
+        edge_ids = csr.out_edge_ids
+        if not (check and eager):
+            return Graph(backend, csr.out_indptr, csr.out_indices, edge_ids, num_cols)
+        edge_ids = None if (edge_ids == backend.arange(len(rows), rows)).all() else edge_ids
+    num_cols = operator.index(num_cols)
+    return Graph(backend, csr.out_indptr, csr.out_indices, edge_ids, num_cols)._planned()
 
 
 def meet(caller: str, graph: Graph, **arrays: Array) -> tuple[Graph, list[Array]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from hopkit._graph import Graph, meet
 from hopkit._library import Array, ArrayT
@@ -10,6 +10,13 @@ from hopkit._library import Array, ArrayT
 Op: TypeAlias = Literal["add", "sub", "mul", "div", "copy_lhs", "copy_rhs"]
 Reduce: TypeAlias = Literal["sum", "mean", "max", "min"]
 Target: TypeAlias = Literal["u", "v", "e"]
+Empty: TypeAlias = Literal["zero", "identity"]
+_OPS, _REDUCERS, _TARGETS, _EMPTIES = map(get_args, (Op, Reduce, Target, Empty))
+
+
+def _require_choice(caller: str, name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{caller}: {name} is {value!r}; must be one of {choices}")
 
 
 def _require_rows(caller: str, name: str, array: Array, graph: Graph, target: str) -> None:
@@ -18,10 +25,8 @@ def _require_rows(caller: str, name: str, array: Array, graph: Graph, target: st
         count, meaning = graph.num_cols, "source"
     elif target == "v":
         count, meaning = graph.num_rows, "destination"
-    elif target == "e":
-        count, meaning = graph.num_edges, "edge"
     else:
-        raise ValueError(f'{caller}: {name}_target is {target!r}; must be "u", "v" or "e"')
+        count, meaning = graph.num_edges, "edge"
     if array is not None and (array.ndim == 0 or array.shape[0] != count):
         raise ValueError(
             f"{caller}: {name} has shape {list(array.shape)}; "
@@ -36,7 +41,7 @@ def spmm(
     op: Op | None = None,
     reduce: Reduce = "sum",
     *,
-    empty: Literal["zero", "identity"] = "zero",
+    empty: Empty = "zero",
 ) -> ArrayT:
     """`out[v] = reduce over the edges e = (u -> v) of op(x[u], w[e])`.
 
@@ -55,6 +60,11 @@ def spmm(
     ([3.5, 5.0], [5.5, 1.0])
     """
     graph, (x, w) = meet("spmm", graph, x=x, w=w)
+    if x is None and w is None:
+        raise TypeError("spmm: needs x or w")
+    _require_choice("spmm", "op", op or "mul", _OPS)
+    _require_choice("spmm", "reduce", reduce, _REDUCERS)
+    _require_choice("spmm", "empty", empty, _EMPTIES)
     _require_rows("spmm", "x", x, graph, "u")
     _require_rows("spmm", "w", w, graph, "e")
     out: ArrayT = graph._backend.spmm(graph, x, w, op, reduce, empty)
@@ -83,6 +93,11 @@ def sddmm(
     [[2.0, 2.0], [0.0, 0.0]]
     """
     graph, (lhs, rhs) = meet("sddmm", graph, lhs=lhs, rhs=rhs)
+    if lhs is None and rhs is None:
+        raise TypeError("sddmm: needs lhs or rhs")
+    _require_choice("sddmm", "op", op, (*_OPS, "dot"))
+    _require_choice("sddmm", "lhs_target", lhs_target, _TARGETS)
+    _require_choice("sddmm", "rhs_target", rhs_target, _TARGETS)
     _require_rows("sddmm", "lhs", lhs, graph, lhs_target)
     _require_rows("sddmm", "rhs", rhs, graph, rhs_target)
     out: ArrayT = graph._backend.sddmm(graph, lhs, rhs, op, lhs_target, rhs_target)
@@ -99,6 +114,8 @@ def edge_softmax(graph: Graph, scores: ArrayT) -> ArrayT:
     array([0.5, 0.5, 0. , 1. ])
     """
     graph, (scores,) = meet("edge_softmax", graph, scores=scores)
+    if scores is None:
+        raise TypeError("edge_softmax: needs scores")
     _require_rows("edge_softmax", "scores", scores, graph, "e")
     out: ArrayT = graph._backend.edge_softmax(graph, scores)
     return out
