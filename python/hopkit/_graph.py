@@ -346,7 +346,7 @@ class Graph:
             return backend.place(self._backend.to_numpy(array) if is_foreign else array, device)
 
         indptr, indices, edge_ids, plan = (move(array) for array in self._operands().values())
-        if indptr is self._indptr and indices is self._indices:
+        if backend is self._backend and indptr is self._indptr and indices is self._indices:
             return self
         return Graph(backend, indptr, indices, edge_ids, self._num_cols, plan)
 

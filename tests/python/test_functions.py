@@ -46,7 +46,8 @@ def arrays_in(result):
         return [result.indptr, result.indices]
     if not dataclasses.is_dataclass(result):
         return [] if result is None else [result]
-    return [array for field in vars(result).values() for array in arrays_in(field)]
+    fields = (getattr(result, field.name) for field in dataclasses.fields(result))
+    return [array for field in fields for array in arrays_in(field)]
 
 
 def complete(op, arguments):
