@@ -1,4 +1,4 @@
-# The oldest Python, NumPy and PyTorch that hopkit.torch supports, for a test of the built wheel.
+# The oldest Python and PyTorch that hopkit supports, for `./dev test torches`.
 channels: [conda-forge]
 dependencies:
   - python=3.10
