@@ -12,6 +12,7 @@ cc_library(
         "//kernels/runtime",
         "//kernels/sample",
         "//kernels/scatter",
+        "//kernels/sddmm",
         "//kernels/softmax",
         "//kernels/spmm",
         "//kernels/walk",

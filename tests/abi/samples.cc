@@ -4,6 +4,7 @@
 #include <map>
 
 #include "hopkit/host.h"
+#include "tests/support/sddmm_case.h"
 #include "tests/support/spmm_case.h"
 
 namespace hktest {
@@ -119,6 +120,8 @@ std::vector<Sample> MakeSamples(SampleSet set) {
                      kFloat32, {},    EdgeIds::kNone, ids, ids};
   const SpmmCase max{
       "add", "max", {2, 3}, {2, 1}, Values::kExact, kFloat16, {}, EdgeIds::kPermutation, ids, ids};
+  const SddmmCase dot{"dot", {width}, {width}, kFloat32, "uv", EdgeIds::kNone, Values::kReal};
+  const SddmmCase sub{"sub", {3}, {1}, kFloat16, "eu", EdgeIds::kPermutation};
 
   std::vector<Sample> samples = {
       Sample{"coarsen.match", matched}.ReadingPartOf({"indices"}),
@@ -135,6 +138,8 @@ std::vector<Sample> MakeSamples(SampleSet set) {
       {"runtime.cuda_devices", {}},
       {"runtime.fault_word", {}, {}, {}, true},
       {"runtime.info", {}},
+      {"sddmm.csr", SddmmArgs(graph, dot, ids, ids)},
+      {"sddmm.csr", SddmmArgs(graph, sub, ids, ids).With("plan", plan), {}, "plan"},
       {"spmm.coo", CooArgs(graph, sum)},
       {"spmm.coo", CooArgs(graph, max)},
       {"spmm.csr", CsrArgs(graph, sum)},

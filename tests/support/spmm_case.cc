@@ -9,7 +9,6 @@ double DrawFeature(Random &random, Values values) {
   return values == Values::kExact ? random.Below(9) - 4.0 : random.Uniform() * 8 - 4;
 }
 
-// Never near zero, since it may be a divisor.
 double DrawWeight(Random &random, Values values) {
   const double sign = random.Below(2) ? 1 : -1;
   if (values == Values::kExact) return std::ldexp(sign, static_cast<int>(random.Below(4)) - 1);
@@ -27,13 +26,13 @@ Array Operand(int64_t num_rows, Shape shape, DLDataType dtype, Values values,
 
 Args AddOperands(Args args, const Graph &graph, const SpmmCase &spec) {
   if (spec.op != "copy_rhs") {
-    args.Set("x", Operand(graph.num_cols, spec.x_features, spec.dtype, spec.values, DrawFeature));
+    args.Set("x", Features(graph.num_cols, spec.x_features, spec.dtype, spec.values));
   }
   if (spec.op != "copy_lhs") {
     const bool scattered = spec.edge_ids == EdgeIds::kScattered;
     const int64_t num_weights = scattered ? graph.num_slots() + 9 : graph.num_slots();
     const DLDataType dtype = spec.w_dtype.value_or(spec.dtype);
-    args.Set("w", Operand(num_weights, spec.w_features, dtype, spec.values, DrawWeight));
+    args.Set("w", Weights(num_weights, spec.w_features, dtype, spec.values));
     if (spec.edge_ids != EdgeIds::kNone) {
       Random random(11);
       IdList ids = random.Permutation(graph.num_slots());
@@ -48,6 +47,14 @@ Args AddOperands(Args args, const Graph &graph, const SpmmCase &spec) {
 }
 
 }  // namespace
+
+Array Features(int64_t num_rows, const Shape &features, DLDataType dtype, Values values) {
+  return Operand(num_rows, features, dtype, values, DrawFeature);
+}
+
+Array Weights(int64_t num_rows, const Shape &features, DLDataType dtype, Values values) {
+  return Operand(num_rows, features, dtype, values, DrawWeight);
+}
 
 Args CsrArgs(const Graph &graph, const SpmmCase &spec) {
   return AddOperands(graph.Csr(spec.offset_type, spec.id_type), graph, spec);

@@ -33,6 +33,10 @@ struct SpmmCase {
   DLDataType offset_type = kInt32, id_type = kInt32;
 };
 
+// Seeded operands. No weight is near zero, since it may be a divisor.
+Array Features(int64_t num_rows, const Shape &features, DLDataType dtype, Values values);
+Array Weights(int64_t num_rows, const Shape &features, DLDataType dtype, Values values);
+
 // Max and min ask for their args.
 Args CsrArgs(const Graph &graph, const SpmmCase &spec);
 Args CooArgs(const Graph &graph, const SpmmCase &spec);

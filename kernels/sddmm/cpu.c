@@ -1,0 +1,79 @@
+// g-SDDMM on the CPU: cuts the merge path into stretches, and hands each to the inner kernel
+// (combine.h). Edges are independent, so a hub is shared out like any other row.
+#include "kernels/runtime/cpu.h"
+
+#include "kernels/message/plan_cpu.h"
+#include "kernels/runtime/offsets.h"
+#include "kernels/sddmm/combine.h"
+
+enum {
+  MIN_TASK_WORK = 1 << 17,  // in gathered values: some tens of microseconds
+  ITEM_OVERHEAD = 16,       // an item's fixed cost, in gathered values
+  AVX2_FLOATS = 8,
+};
+
+typedef struct sddmm_state {
+  const hk_sddmm_job *job;
+  const hk_faults *faults;
+  hk_combine_fn *combine;
+  bool cleared;  // all of `out` is 0 to begin with
+} sddmm_state;
+
+static void clear_rows(void *data, hk_range rows) {
+  const hk_matrix *out = &((const sddmm_state *)data)->job->out;
+  const int64_t bytes = out->width * hk_real_bytes(out->type);
+  if (bytes == 0 || rows.begin == rows.end) return;
+  if (bytes == out->row_bytes) {
+    memset(hk_row(out, rows.begin), 0, (rows.end - rows.begin) * bytes);
+    return;
+  }
+  for (int64_t row = rows.begin; row < rows.end; row++) memset(hk_row(out, row), 0, bytes);
+}
+
+static void run_task(void *data, hk_range task) {
+  const sddmm_state *state = data;
+  const hk_sddmm_job *job = state->job;
+  int64_t cut = hk_cut_at(&job->graph, &job->plan, task.begin);
+  for (int64_t item = task.begin; item < task.end; item += HK_COMBINE_ITEMS) {
+    const hk_range items = {item, hk_min(item + HK_COMBINE_ITEMS, task.end)};
+    const hk_range cuts = {cut, hk_cut_at(&job->graph, &job->plan, items.end)};
+    hk_stretch stretch;
+    if (!hk_bound_stretch(state->faults, job, items, cuts, &stretch)) return;
+    const hk_range padding = {state->combine(state->faults, job, &stretch), stretch.slots.end};
+    if (!state->cleared) clear_rows(data, padding);
+    cut = cuts.end;
+  }
+}
+
+static hk_combine_fn *choose_kernel(const hk_sddmm_job *job) {
+#ifdef __x86_64__
+  // Short runs would leave most of an AVX-512 vector idle.
+  const int64_t run_length = hk_is_dot(job) ? job->depth : job->out.width;
+  if (hk_cpu_isa() == HK_ISA_AVX512 && run_length == AVX2_FLOATS) return hk_combine_avx2;
+#else
+  (void)job;
+#endif
+  return HK_BEST_ISA(hk_combine);
+}
+
+hk_status hk_sddmm_cpu(hk_context *context, const void *data) {
+  const hk_sddmm_job *job = data;
+  const hk_csr *graph = &job->graph;
+  const hk_faults *faults = &context->faults;
+  sddmm_state state = {job, faults, choose_kernel(job)};
+  hk_check_offset(faults, graph, 0);
+  if (job->plan.bytes) hk_check_stamp(faults, graph, &job->plan, hk_fingerprint(graph));
+  if (*faults->word == HK_NO_FAULT) {
+    const int64_t item_work = job->out.width * job->depth + ITEM_OVERHEAD;
+    state.cleared = hk_maps_edges(job) || job->depth == 0;
+    if (state.cleared) {
+      hk_parallel_ranges(context, job->out.num_rows, MIN_TASK_WORK / (job->out.width + 1) + 1,
+                         clear_rows, &state);
+    }
+    const int64_t task_items = hk_round_up(MIN_TASK_WORK / item_work + 1, HK_PLAN_STEP);
+    hk_parallel_ranges(context, hk_num_items(graph), task_items, run_task, &state);
+  }
+  // A cut or a stamp that does not fit may be the effect of a broken offset: name that instead.
+  if (*faults->word != HK_NO_FAULT) hk_check_offsets(context, graph);
+  return HK_OK;
+}
