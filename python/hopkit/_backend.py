@@ -75,10 +75,15 @@ class Backend:
 
     def make_lasting(self, graph: Graph, make: Callable[[], T]) -> tuple[T, bool]:
         """What `make` gives, and whether it will stay valid for as long as `graph`."""
-        return make(), self.is_eager(graph.indptr)
+        value = make()
+        # Under jit, jax.numpy makes tracers even of NumPy's arrays.
+        is_traced = _has_jax() and importlib.import_module("hopkit._jax").holds_tracer(value)
+        return value, self.is_eager(graph.indptr) and not is_traced
 
     def notice(self, graph: Graph) -> None:
         """Told of each new graph."""
+        if _has_jax():
+            _load_backends("jax")  # jit takes a graph apart before hopkit sees any JAX array
 
     # ---- Ops
 
@@ -110,6 +115,11 @@ BACKENDS = [NUMPY]
 """Those loaded so far. Each framework's module adds its own."""
 
 _MODULES = {"torch": "hopkit.torch", "cupy": "hopkit._cupy", "jax": "hopkit.jax"}
+
+
+def _has_jax() -> bool:
+    """Whether the program has imported a JAX with the FFI that hopkit.jax needs."""
+    return hasattr(sys.modules.get("jax"), "ffi")
 
 
 def _load_backends(*frameworks: str) -> None:

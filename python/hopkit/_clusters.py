@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Generic
 
-from hopkit._graph import Graph, meet
+from hopkit._graph import Graph, framework_arrays, meet
 from hopkit._library import ArrayT
 
 
@@ -53,7 +53,7 @@ def match(
     >>> hopkit.match(path, w=np.array([1.0, 1.0, 5.0, 5.0])).labels
     array([0, 1, 1])
     """
-    graph, (w,) = meet("match", graph, w=w)
+    graph, (w, *_) = meet("match", graph, w=w, **framework_arrays(key=key))
     require_square("match", graph)
     found = graph._backend.call(
         "coarsen.match", **graph._structure(), key=key, w=w, relabel=relabel

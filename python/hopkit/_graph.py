@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from hopkit import _core
-from hopkit._backend import NUMPY, Backend, destination, unite
+from hopkit._backend import NUMPY, Backend, backend_of, destination, unite
 from hopkit._library import Array
 
 T = TypeVar("T")
@@ -338,6 +338,10 @@ class Graph:
         """
         return self._moved(*destination(self._backend, where))
 
+    def _copy_in(self, backend: Backend, device: Any) -> Graph:
+        key = ("hopkit.to", backend.name, str(device))
+        return self._memo_in(backend, key, lambda: self._moved(backend, device))
+
     def _moved(self, backend: Backend, device: Any) -> Graph:
         def move(array: Array) -> Array:
             if array is None:
@@ -418,6 +422,15 @@ def _from_entries(
     return Graph(backend, csr.out_indptr, csr.out_indices, edge_ids, num_cols)._planned()
 
 
+def framework_arrays(**values: Any) -> dict[str, Array]:
+    """Of arguments that may be numbers, such as a key, those that have a say in `meet`."""
+    return {
+        name: value
+        for name, value in values.items()
+        if hasattr(value, "shape") and backend_of(value) not in (None, NUMPY)
+    }
+
+
 def meet(caller: str, graph: Graph, **arrays: Array) -> tuple[Graph, list[Array]]:
     """The graph and the arrays of a call, in one library. A NumPy graph keeps its copies."""
     if not isinstance(graph, Graph):
@@ -431,6 +444,4 @@ def meet(caller: str, graph: Graph, **arrays: Array) -> tuple[Graph, list[Array]
     backend, leader, (_, *united) = unite(caller, {"the graph": own, **arrays})
     if backend is graph._backend:
         return graph, united
-    device = backend.device(leader)
-    key = ("hopkit.to", backend.name, str(device))
-    return graph._memo_in(backend, key, lambda: graph._moved(backend, device)), united
+    return graph._copy_in(backend, backend.device(leader)), united

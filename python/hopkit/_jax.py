@@ -1,4 +1,4 @@
-"""JAX arrays, outside jit.
+"""JAX arrays in hopkit.call, which bypasses XLA; hopkit.jax goes through it.
 
 JAX shows neither its compute stream nor its allocator to an eager caller, and may reuse an input's
 memory as soon as the call returns. So a call waits for its inputs and for its own kernels, and the
@@ -10,6 +10,7 @@ import jax.dlpack
 import jax.experimental
 import numpy
 
+from hopkit._graph import Graph
 from hopkit._library import Array, Library, Producer
 
 _enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
@@ -22,6 +23,19 @@ def put_like(values: Array, like: Array) -> Array:
         return jax.device_put(values, device)
 
 
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def holds_tracer(value: object) -> bool:
+    """Whether an array, a Graph or a pytree of them belongs to a trace, and so dies with it."""
+    # Flattening a Graph would transpose it.
+    for leaf in jax.tree_util.tree_leaves(value, is_leaf=lambda node: isinstance(node, Graph)):
+        if any(map(is_traced, leaf._structure().values() if isinstance(leaf, Graph) else [leaf])):
+            return True
+    return False
+
+
 def spec_of_key_data(key: Array) -> Array:
     """The shape and dtype of the bits in a jax.random.key, or in what stands for one."""
     return jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(key.shape, key.dtype))
@@ -32,8 +46,8 @@ class Jax(Library):
     lends_results = False
 
     def resolve(self, array: Array, written: bool) -> Array:
-        if isinstance(array, jax.core.Tracer):
-            raise TypeError("a traced array has no data; call outside jit, grad and vmap")
+        if is_traced(array):
+            raise TypeError("a traced array has no data; under jit and vmap use hopkit.jax.call")
         if written:
             raise ValueError("JAX arrays are read-only; a destination must be writable")
         is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

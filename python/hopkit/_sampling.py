@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal
 
 from hopkit._backend import unite
-from hopkit._graph import Graph, meet
+from hopkit._graph import Graph, framework_arrays, meet
 from hopkit._library import Array, ArrayT
 from hopkit._support import Results
 
@@ -76,7 +76,7 @@ class Neighbors(Generic[ArrayT]):
 def _draw(
     caller: str, op: str, graph: Graph, arrays: dict[str, Array], **options: Any
 ) -> tuple[Graph, Results]:
-    graph, united = meet(caller, graph, **arrays)
+    graph, united = meet(caller, graph, **arrays, **framework_arrays(**options))
     arguments = {name: united[place] for place, name in enumerate(arrays)}
     structure = graph._structure()
     return graph, graph._backend.call(
@@ -214,7 +214,7 @@ def _walk(
     if back is None:
         return _draw(caller, op, graph, arrays, **options)[1]
     back, _ = meet(caller, back)
-    graph, _ = meet(caller, graph, back=back.indptr, **arrays)
+    graph, _ = meet(caller, graph, back=back.indptr, **arrays, **framework_arrays(**options))
     back, _ = meet(caller, back, graph_ids=graph.indptr)
     if back.shape != (graph.num_cols, graph.num_rows):
         raise ValueError(

@@ -12,7 +12,16 @@ ROOT = Path(__file__).resolve().parents[2]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/sampling.md", "docs/walks.md", "docs/partition.md", "docs/coarsening.md", "docs/python.md", "docs/torch.md"],
+    [
+        "README.md",
+        "docs/sampling.md",
+        "docs/walks.md",
+        "docs/partition.md",
+        "docs/coarsening.md",
+        "docs/python.md",
+        "docs/torch.md",
+        "docs/jax.md",
+    ],
 )
 def test_the_example_prints_what_it_says(page, capsys):
     example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from hopkit import _core
+from hopkit._jax import holds_tracer
 from hopkit._library import Array
 from hopkit._schema import schema
 from hopkit._support import Results, TensorSpec
@@ -35,13 +36,14 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Results:
         spec is None or (isinstance(spec, TensorSpec) and -1 not in spec.shape)
         for spec in specs.values()
     )
-    is_traced = any(map(_operands.is_traced, tensors.values()))
+    is_traced = holds_tracer(tensors)
     if is_traced and not is_static:
         _refuse_open_lengths(name, scalars)
     # A check has no result that could carry its error, so it is better made at once.
     if not is_traced and not (is_static and specs):
         return _call_directly(name, tensors, scalars)
-    outputs = _compiled(name, **scalars)(tensors)
+    tensors = _operands.vary_with(tensors, tensors)
+    outputs = _operands.vary_with(_compiled(name, **scalars)(tensors), tensors)
     return Results(**{key: outputs.get(key) for key in specs})
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy
 
 from hopkit import _core
+from hopkit._jax import is_traced
 from hopkit._library import Array
 from hopkit._numpy import LIBRARY as NUMPY
 from hopkit._schema import Parameter, schema
@@ -18,12 +19,9 @@ from hopkit.jax._handler import Scalar
 _KEYS = ("key", "key2")
 
 
-def is_traced(array: Array) -> bool:
-    return isinstance(array, jax.core.Tracer)
-
-
-def narrowed(array: Array, name: str) -> Array:
+def from_numpy(array: Array, name: str) -> Array:
     """A NumPy array in the dtype that JAX gives it. JAX itself would let large ids wrap around."""
+    array = NUMPY.resolve(array, written=False)
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype != array.dtype and dtype.kind in "iu" and array.size:
         limits = numpy.iinfo(dtype)
@@ -82,10 +80,26 @@ def split(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Array], di
         if takes_tensor and isinstance(value, jax.Array):
             tensors[key] = value
         elif takes_tensor and isinstance(value, numpy.ndarray):
-            tensors[key] = narrowed(NUMPY.resolve(value, written=False), f"{name}: {key}")
+            tensors[key] = from_numpy(value, f"{name}: {key}")
         elif takes_tensor and getattr(value, "ndim", 0) > 0:
             kind = type(value).__name__
             raise TypeError(f"{name}: {key} is a {kind}; must be an array of JAX or NumPy")
         else:
             scalars[key] = _scalar(value, f"{name}: {key}")
     return tensors, scalars
+
+
+def vary_with(arrays: Any, others: Any) -> Any:
+    """Under shard_map: `arrays`, typed as differing between devices wherever any `others` do."""
+
+    def axes_of(array: Array) -> frozenset[str]:
+        axes: frozenset[str] = jax.typeof(array).manual_axis_type.varying
+        return axes
+
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    axes = frozenset().union(*map(axes_of, jax.tree.leaves(others)))
+    return jax.tree.map(
+        lambda array: jax.lax.pcast(array, tuple(sorted(axes - axes_of(array))), to="varying"),
+        arrays,
+    )
