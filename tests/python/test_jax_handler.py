@@ -18,7 +18,7 @@ HEADER = Path(__file__).parents[2] / "python/xla/ffi.h"
 HEAD = "head.size=struct_size head.extensions=extension_start"
 # Our struct -> XLA's, and its fields as ours=theirs.
 READ = {
-    "extension": ("Extension_Base", "size=struct_size kind=type next=next"),
+    "extension": ("Link", "size=struct_size kind=type next=next"),
     "metadata": ("Metadata", "size=struct_size version=api_version traits=traits"),
     "metadata_query": ("Metadata_Extension", "extension=extension_base metadata=metadata"),
     "buffer": ("Buffer", f"{HEAD} type=dtype data=data num_axes=rank extents=dims"),
@@ -81,6 +81,8 @@ def test_our_structs_are_laid_out_like_xlas(unavailable):
     declared = set(re.findall(r"^} ffi_(\w+);", HEADER.read_text(), re.M))
     assert declared == {"head", *READ, *WRITTEN}
     lines = ['#include "xla/ffi/api/c_api.h"', f'#include "{HEADER}"']
+    # This struct has had two names.
+    lines += ["typedef __typeof__(*((XLA_FFI_CallFrame *)0)->extension_start) XLA_FFI_Link;"]
     lines += [f'_Static_assert({claim}, "{claim}");' for claim in layout_claims()]
     command = ["gcc", "-fsyntax-only", "-isystem", jax.ffi.include_dir(), "-xc", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
