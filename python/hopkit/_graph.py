@@ -161,7 +161,7 @@ class Graph:
         with self._backend.scope(edge_ids):
             used = edge_ids[: int(self._indptr[-1])]
             _require_ids("from_csr", "edge_ids", used, self.num_edges)
-            if len(self._backend.xp.unique(used)) != len(used):
+            if int((self._by_edge_id(self._indices) >= 0).sum()) != len(used):
                 raise ValueError("from_csr: edge_ids has an id twice; each edge needs its own")
 
     # ---- What it holds
@@ -312,17 +312,20 @@ class Graph:
         >>> hopkit.Graph.from_coo(np.array([1, 0, 1]), np.array([0, 1, 1])).to_coo()
         (array([1, 0, 1]), array([0, 1, 1]))
         """
-        backend, xp = self._backend, self._backend.xp
+        backend = self._backend
         with backend.scope(self._indptr):
             slots = backend.arange(self.num_edges, self._indptr)
-            is_edge = slots < self._indptr[-1]
-            rows = xp.searchsorted(self._indptr[1:], slots, side="right")
-            rows = xp.where(is_edge, backend.cast(rows, self._indices.dtype), -1)
-            cols = xp.where(is_edge, self._indices, -1)
-            if self._edge_ids is None:
-                return rows, cols
-            places = xp.where(is_edge, self._edge_ids, -1)
-            return backend.put(rows, places), backend.put(cols, places)
+            rows = backend.xp.searchsorted(self._indptr[1:], slots, side="right")
+            rows = backend.cast(rows, self._indices.dtype)
+            return self._by_edge_id(rows), self._by_edge_id(self._indices)
+
+    def _by_edge_id(self, by_slot: Array) -> Array:
+        """One id for each slot, moved to the slot's edge id. Padding gets -1."""
+        backend = self._backend
+        is_edge = backend.arange(self.num_edges, self._indptr) < self._indptr[-1]
+        if self._edge_ids is None:
+            return backend.xp.where(is_edge, by_slot, -1)
+        return backend.put(by_slot, backend.xp.where(is_edge, self._edge_ids, -1))
 
     # ---- Moving and storing
 

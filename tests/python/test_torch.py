@@ -131,7 +131,10 @@ def test_tracing_is_refused_since_the_trace_would_lack_the_op():
         return hopkit.call("spmm.csr", **GRAPH, x=x).out
 
     x = torch.from_numpy(X)
-    for trace in (lambda: torch.jit.trace(aggregate, (x,)), lambda: make_fx(aggregate)(x)):
+    traces = [lambda: make_fx(aggregate)(x)]
+    if hasattr(torch.jit, "trace"):  # gone by torch 2.16
+        traces.append(lambda: torch.jit.trace(aggregate, (x,)))
+    for trace in traces:
         with pytest.raises(RuntimeError, match="cannot be traced"):
             trace()
     assert_array_equal(aggregate(x), SUM)
