@@ -38,7 +38,9 @@ def _is_traced(tensor: Array) -> bool:
 
 class TorchBackend(Backend):
     name = "PyTorch"
-    xp = torch
+
+    def __init__(self) -> None:
+        self.xp = torch  # torch 2.4 cannot compile calls on a module that a class holds
 
     def owns(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
