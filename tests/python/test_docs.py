@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
         "docs/python.md",
         "docs/torch.md",
         "docs/jax.md",
+        "docs/layers.md",
     ],
 )
 def test_the_example_prints_what_it_says(page, capsys):

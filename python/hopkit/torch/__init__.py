@@ -4,3 +4,27 @@ hopkit.spmm and the other typed functions import it when they first meet a tenso
 """
 
 from hopkit.torch import _autocast, _autograd, _backend  # noqa: F401
+from hopkit.torch._convolutions import (
+    GATConv,
+    GCNConv,
+    PinSAGEConv,
+    SAGEConv,
+    SparseFeatures,
+    gcn_norm,
+)
+from hopkit.torch._loader import Batch, BlockLoader, BlockSampler
+from hopkit.torch._pooling import GraclusPool, Pooled
+
+__all__ = [
+    "Batch",
+    "BlockLoader",
+    "BlockSampler",
+    "GATConv",
+    "GCNConv",
+    "GraclusPool",
+    "PinSAGEConv",
+    "Pooled",
+    "SAGEConv",
+    "SparseFeatures",
+    "gcn_norm",
+]
