@@ -202,7 +202,7 @@ def test_autocast_keeps_precision_where_it_matters(host):
 @both
 def test_a_tangent_or_a_gradient_is_never_dropped_silently(host):
     graph, x = batch(host, 5)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
         hopkit.spmm(graph, torch.autograd.forward_ad.make_dual(x, x))
     w = torch.ones(graph.num_edges, device=host.device, requires_grad=True)
     with pytest.raises(ValueError, match="detach"):

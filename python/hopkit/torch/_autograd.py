@@ -17,6 +17,14 @@ _Grads = tuple[Array, ...]
 _OF_GRAPH = (None,) * 4
 
 
+def needs_grad(*values: Any) -> bool:
+    if torch.is_grad_enabled():
+        for value in values:
+            if isinstance(value, torch.Tensor) and value.requires_grad:
+                return True
+    return False
+
+
 class _Edges:
     """hopkit._gradients.Edges. `num_cols` is None if no operand is indexed by source."""
 
@@ -70,8 +78,7 @@ def _load(ctx: Any) -> tuple[Sequence[Array], Array, Array, Sequence[Array]]:
 def _save_spmm(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     op = default_op(inputs[6], inputs[4], inputs[5])
     if isinstance(output, torch.Tensor) and inputs[7] in ("max", "min"):
-        with torch.no_grad():  # the typed API asks for the winners at once
-            output = _ops.spmm_winners(*inputs)
+        output = _ops.spmm_winners(*inputs)  # the typed API asks for the winners at once
     _save(ctx, inputs, op, *(() if isinstance(output, torch.Tensor) else output[1:]))
     ctx.set_materialize_grads(False)
 
@@ -135,7 +142,28 @@ def _save_arg(ctx: Any, inputs: Sequence[Any], output: Array) -> None:
 
 
 def _register(op: Any, save: Callable[..., None], backward: Callable[..., _Grads]) -> None:
-    torch.library.register_autograd(op, backward, setup_context=save, lib=LIBRARY)
+    """What torch.library.register_autograd does, less the tens of microseconds that it adds to a call."""
+
+    def run(*inputs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*inputs)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = run(*inputs)
+        save(ctx, inputs, output)
+        return output
+
+    name = "Hopkit" + op.__name__.removesuffix(".default").title().replace("_", "")
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+
+    def record(*inputs: Any) -> Any:
+        # Given a tangent, a Function raises for want of a jvp, where the op would drop it.
+        if needs_grad(*inputs) or torch.autograd.forward_ad._current_level >= 0:
+            return function.apply(*inputs)
+        return run(*inputs)
+
+    LIBRARY.impl(op, record, "Autograd")
 
 
 _register(_ops.spmm, _save_spmm, _spmm_backward)

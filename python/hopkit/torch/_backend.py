@@ -14,15 +14,9 @@ from hopkit._graph import Graph
 from hopkit._library import Array
 from hopkit._support import Results
 from hopkit.torch import _ops, _ops_structure, _transposes
+from hopkit.torch._autograd import needs_grad
 
 T = TypeVar("T")
-
-
-def _needs_grad(*tensors: Array) -> bool:
-    needed = False
-    for tensor in tensors:
-        needed = needed or (tensor is not None and tensor.requires_grad)
-    return needed and torch.is_grad_enabled()
 
 
 def _is_traced(tensor: Array) -> bool:
@@ -97,18 +91,15 @@ class TorchBackend(Backend):
 
     def _enter(self, graph: Graph, by_source: Array) -> tuple[Any, ...]:
         """The graph as the ops take it, with its transpose made if a backward pass will need it."""
-        if not torch.compiler.is_compiling():
-            if torch.autograd.forward_ad._current_level >= 0:
-                raise RuntimeError("hopkit's ops have no forward-mode derivatives")
-            if _needs_grad(by_source) and self.is_eager(graph.indptr):
-                _transposes.remember(graph)
-                graph.transpose()
+        if needs_grad(by_source) and self.is_eager(graph.indptr):
+            _transposes.remember(graph)  # another Graph of the same arrays may have displaced it
+            graph.transpose()
         return graph.indptr, graph.indices, graph.edge_ids, graph._plan
 
     def spmm(
         self, graph: Graph, x: Array, w: Array, op: str | None, reduce: str, empty: str
     ) -> Array:
-        if reduce in ("max", "min") and _needs_grad(x, w):
+        if reduce in ("max", "min") and needs_grad(x, w):
             return _ops.spmm_winners(*self._enter(graph, None), x, w, op, reduce, empty)[0]
         return _ops.spmm(*self._enter(graph, x), x, w, op, reduce, empty)
 
