@@ -11,8 +11,8 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* What cudaMalloc gives. */
-enum { SCRATCH_ALIGNMENT = 256 };
+/* The plugin aligns its scratch itself, and XLA refuses to promise more than 16 bytes. */
+enum { SCRATCH_ALIGNMENT = 1 };
 enum { MESSAGE_BYTES = 512 };
 
 static const hk_bridge *bridge;
