@@ -1,4 +1,4 @@
-"""cuSPARSE's SpMM, called directly so that every algorithm can be timed with its setup excluded."""
+"""cuSPARSE, called directly so that every algorithm can be timed with its setup excluded."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ ALGORITHMS = {"ALG1": (4, False), "ALG2": (6, False), "ALG3": (12, False), "ALG3
 _DATA_TYPES = {torch.float32: 0, torch.float16: 2}
 _INDEX_32 = 2
 _ROW_MAJOR = 2
+_AS_IS, _TRANSPOSED = 0, 1
+_ONE, _ZERO = c_float(1), c_float(0)
 
 
 @cache
@@ -48,24 +50,45 @@ def _dense(stack: ExitStack, matrix: torch.Tensor) -> c_void_p:
     return _create(stack, "CreateDnMat", "DestroyDnMat", *layout)
 
 
+def _sparse(stack: ExitStack, csr: tuple[torch.Tensor, ...], num_cols: int) -> c_void_p:
+    indptr, indices, values = csr
+    sizes = (c_int64(size) for size in (len(indptr) - 1, num_cols, len(indices)))
+    types = (_INDEX_32, _INDEX_32, 0, _DATA_TYPES[values.dtype])
+    return _create(stack, "CreateCsr", "DestroySpMat", *sizes, *map(_address, csr), *types)
+
+
+def _prepare(
+    stack: ExitStack, routine: str, problem: tuple[Any, ...], code: int, preprocess: bool
+) -> Callable[[], None]:
+    handle = _create(stack, "Create", "Destroy")
+    _call("SetStream", handle, c_void_p(torch.cuda.current_stream().cuda_stream))
+    arguments = (handle, *problem, _DATA_TYPES[torch.float32], code)
+    size = c_size_t()
+    _call(f"{routine}_bufferSize", *arguments, byref(size))
+    workspace = torch.empty(size.value + 1, dtype=torch.uint8, device="cuda")
+    if preprocess:
+        _call(f"{routine}_preprocess", *arguments, _address(workspace))
+    return lambda: _call(routine, *arguments, _address(workspace))
+
+
 @contextmanager
 def prepared(
     algorithm: str, csr: tuple[torch.Tensor, ...], x: torch.Tensor, out: torch.Tensor
 ) -> Iterator[Callable[[], None]]:
     """Yields a function that sets `out` to the product of `csr` = (indptr, indices, w) and `x`."""
-    code, preprocess = ALGORITHMS[algorithm]
     with ExitStack() as stack:
-        handle = _create(stack, "Create", "Destroy")
-        _call("SetStream", handle, c_void_p(torch.cuda.current_stream().cuda_stream))
-        sizes = (c_int64(size) for size in (len(out), len(x), len(csr[1])))
-        types = (_INDEX_32, _INDEX_32, 0, _DATA_TYPES[x.dtype])
-        matrix = _create(stack, "CreateCsr", "DestroySpMat", *sizes, *map(_address, csr), *types)
-        one, zero = c_float(1), c_float(0)
-        problem = (handle, 0, 0, byref(one), matrix, _dense(stack, x), byref(zero))
-        arguments = (*problem, _dense(stack, out), _DATA_TYPES[torch.float32], code)
-        size = c_size_t()
-        _call("SpMM_bufferSize", *arguments, byref(size))
-        workspace = torch.empty(size.value + 1, dtype=torch.uint8, device=x.device)
-        if preprocess:
-            _call("SpMM_preprocess", *arguments, _address(workspace))
-        yield lambda: _call("SpMM", *arguments, _address(workspace))
+        factors = (_sparse(stack, csr, len(x)), _dense(stack, x))
+        problem = (_AS_IS, _AS_IS, byref(_ONE), *factors, byref(_ZERO), _dense(stack, out))
+        yield _prepare(stack, "SpMM", problem, *ALGORITHMS[algorithm])
+
+
+@contextmanager
+def prepared_sddmm(
+    csr: tuple[torch.Tensor, ...], by_row: torch.Tensor, by_column: torch.Tensor, preprocess: bool
+) -> Iterator[Callable[[], None]]:
+    """Yields a function that sets each value of `csr` to its row's dot product with its column."""
+    with ExitStack() as stack:
+        factors = (_dense(stack, by_row), _dense(stack, by_column))
+        out = _sparse(stack, csr, len(by_column))
+        problem = (_AS_IS, _TRANSPOSED, byref(_ONE), *factors, byref(_ZERO), out)
+        yield _prepare(stack, "SDDMM", problem, 0, preprocess)

@@ -23,8 +23,9 @@ static int32_t find_rows(const hk_faults *faults, const hk_sddmm_job *job,
   const int32_t num_rows = hk_num_touched_rows(&job->graph, stretch);
   int32_t count = 0;
   for (int32_t r = 0; r < num_rows; r++) {
-    const int32_t end = hk_slots_through_row(faults, job, stretch, r);
-    if (end < 0) return -1;
+    int32_t begin = 0;
+    int32_t end = 0;
+    if (!hk_share_of_row(faults, job, stretch, r, &begin, &end)) return -1;
     do {
       for (int i = 0; i < FILL; i++) rows[count + i] = r;
       count += FILL;
@@ -43,7 +44,8 @@ static bool resolve(const hk_ids *ids, int64_t first, int32_t count, const hk_ma
   const uintptr_t base = (uintptr_t)table->data;
   const uint64_t pitch = table->row_bytes;
   if (!ids->data) {
-    for (int32_t i = 0; i < count; i++) rows[i] = (char *)(base + (first + i) * pitch);
+    uintptr_t row = base + first * pitch;
+    for (int32_t i = 0; i < count; i++, row += pitch) rows[i] = (char *)row;
     return true;
   }
   if (!ids->wide && pitch <= UINT32_MAX) {  // which vectorises well
@@ -246,30 +248,51 @@ HK_ALWAYS_INLINE void apply_quad(type_pair types, const run_layout *runs, const 
 
 // One value for each edge. The loop is so short that the processor itself runs far enough ahead.
 HK_ALWAYS_INLINE void apply_scalars(type_pair types, hk_binary op, const edge_batch *batch) {
-  for (int32_t i = 0; i < batch->count; i++) {
+  const int32_t count = batch->count;
+  for (int32_t i = 0; i < count; i++) {
     const float left = hk_load_float(types.lhs, batch->lhs[i], 0);
     const float right = hk_load_float(types.rhs, batch->rhs[i], 0);
     hk_store_float(types.lhs, batch->out[i], 0, HK_APPLY(op, left, right));
   }
 }
 
-HK_ALWAYS_INLINE void combine_floats(type_pair types, const hk_sddmm_job *job,
-                                     const edge_batch *batch) {
-  const run_layout runs = runs_of(job);
+HK_ALWAYS_INLINE void combine_quads(type_pair types, run_layout runs, bool is_dot,
+                                    const hk_sddmm_job *job, const edge_batch *batch) {
   const prefetcher ahead = prefetcher_for(job, batch);
-  if (hk_is_dot(job)) {
-    for (int32_t first = 0; first < batch->count; first += QUAD) {
-      prefetch_quad(&ahead, first);
-      for (int32_t run = 0; run < runs.count; run++) dot_quad(types, &runs, batch, first, run);
-    }
-  } else if (job->out.width == 1) {
-    apply_scalars(types, job->op, batch);
-  } else {
-    for (int32_t first = 0; first < batch->count; first += QUAD) {
-      prefetch_quad(&ahead, first);
-      for (int32_t run = 0; run < runs.count; run++) apply_quad(types, &runs, batch, first, run);
+  const int32_t count = batch->count;
+  for (int32_t first = 0; first < count; first += QUAD) {
+    prefetch_quad(&ahead, first);
+    for (int32_t run = 0; run < runs.count; run++) {
+      if (is_dot) {
+        dot_quad(types, &runs, batch, first, run);
+      } else {
+        apply_quad(types, &runs, batch, first, run);
+      }
     }
   }
+}
+
+// Without broadcasting, most of a layout is constant, and so costs short rows nothing.
+HK_ALWAYS_INLINE void combine_plain(hk_real type, const hk_sddmm_job *job,
+                                    const edge_batch *batch) {
+  const type_pair types = {type, type};
+  const int32_t width = (int32_t)job->out.width;
+  const hk_broadcast heads = {1, {{width, true, true}}};
+  if (hk_is_dot(job) && width == 1) {
+    combine_quads(types, (run_layout){HK_MUL, job->depth, 1, true, true}, true, job, batch);
+  } else if (hk_is_dot(job)) {
+    combine_quads(types, (run_layout){HK_MUL, job->depth, width, true, true, heads}, true, job,
+                  batch);
+  } else if (width == 1) {
+    apply_scalars(types, job->op, batch);
+  } else {
+    combine_quads(types, (run_layout){job->op, width, 1, true, true}, false, job, batch);
+  }
+}
+
+static void combine_any_floats(const hk_sddmm_job *job, const edge_batch *batch) {
+  const type_pair types = {job->lhs.values.type, job->rhs.values.type};
+  combine_quads(types, runs_of(job), hk_is_dot(job), job, batch);
 }
 
 static double dot_doubles(const double *lhs, const double *rhs, int32_t length) {
@@ -307,17 +330,17 @@ static void combine_doubles(const hk_sddmm_job *job, const edge_batch *batch) {
 }
 
 static void combine(const hk_sddmm_job *job, const edge_batch *batch) {
-  const type_pair types = {job->lhs.values.type, job->rhs.values.type};
-  if (types.lhs == HK_F64) {
+  const hk_real type = job->out.type;
+  if (type == HK_F64) {
     combine_doubles(job, batch);
-  } else if (types.lhs != types.rhs) {
-    combine_floats(types, job, batch);
-  } else if (types.lhs == HK_F32) {
-    combine_floats((type_pair){HK_F32, HK_F32}, job, batch);
-  } else if (types.lhs == HK_F16) {
-    combine_floats((type_pair){HK_F16, HK_F16}, job, batch);
+  } else if (!hk_is_plain(job)) {
+    combine_any_floats(job, batch);
+  } else if (type == HK_F32) {
+    combine_plain(HK_F32, job, batch);
+  } else if (type == HK_F16) {
+    combine_plain(HK_F16, job, batch);
   } else {
-    combine_floats((type_pair){HK_BF16, HK_BF16}, job, batch);
+    combine_plain(HK_BF16, job, batch);
   }
 }
 

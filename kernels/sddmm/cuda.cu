@@ -1,62 +1,91 @@
 // g-SDDMM on CUDA: chooses the kind of access, the lanes, the parts and the bands, and launches
-// kernels.cuh.
+// dot.cuh or apply.cuh.
 #include <utility>
 
-#include "kernels/sddmm/kernels.cuh"
+#include "kernels/sddmm/apply.cuh"
+#include "kernels/sddmm/dot.cuh"
 
 namespace hk {
 namespace {
 
 // Measured on an H100.
 constexpr int kMaxLog2Parts = 3;
-constexpr int kWarpBytes = 32 << 10;  // gathered by one warp
-constexpr int kEnoughWarps = 64;      // for each multiprocessor
-constexpr int kMinBandBytes = 128;    // gathered for each slot that a band stages
-constexpr int kMinBandReuse = 16;     // slots of a band for each source, and for each destination
+constexpr int kHalvedDotBytes = 256;   // rows this wide take steps in two parts
+constexpr int kApplyPartBytes = 8192;  // of `out`
+constexpr int kEnoughBlocks = 16;      // for each multiprocessor
+constexpr int kCachedPercent = 125;    // of the L2: sources up to this size need no bands
+constexpr int kMinBandBytes = 128;     // gathered for each slot that a band stages
+// Slots for each source and for each destination: in all, and in a band.
+constexpr int kMinReuse = 32, kMinBandReuse = 8;
 constexpr int kMaxBands = 64;
-constexpr int kMinMarkedBytes = 128;  // in a row of `out`
+constexpr int kMinMarkedBytes = 256;  // in a row of `out`
 
 int64_t used_bytes(const hk_matrix &matrix) { return matrix.width * hk_real_bytes(matrix.type); }
 
-// The dot kernel keeps its right operand in registers, so that should be the destination's.
-hk_sddmm_job with_destination_on_the_right(hk_sddmm_job job) {
-  if (!hk_is_dot(&job) || job.lhs.target != HK_DESTINATION) return job;
-  std::swap(job.lhs, job.rhs);
-  for (auto &axis : job.broadcast.axes) std::swap(axis.left_runs, axis.right_runs);
+// A plan at an odd address still has its stamp checked, but its cuts are found again.
+bool finds_cuts(const hk_sddmm_job &job) {
+  const bool has_cuts =
+      job.plan.bytes && reinterpret_cast<uintptr_t>(job.plan.bytes) % sizeof(int64_t) == 0;
+  return !has_cuts && hk_plan_num_cuts(&job.graph) > 1;
+}
+
+// The job as the kernels want it.
+hk_sddmm_job normalised(hk_sddmm_job job) {
+  for (hk_ids *ids : {&job.graph.indices, &job.graph.edge_ids}) {
+    if (!ids->wide) ids->bound = hk_min(ids->bound, int64_t{INT32_MAX} + 1);
+  }
+  // The dot kernel keeps its right operand in registers, so that should be the destination's.
+  if (hk_is_dot(&job) && job.lhs.target == HK_DESTINATION) {
+    std::swap(job.lhs, job.rhs);
+    for (auto &axis : job.broadcast.axes) std::swap(axis.left_runs, axis.right_runs);
+  }
   return job;
 }
 
 // Whether the shapes and types suit packed accesses. Unlike alignment, this may decide the order
 // of a sum.
 bool could_pack(const hk_sddmm_job &job) {
-  const hk_matrix &lhs = job.lhs.values, &rhs = job.rhs.values;
-  const int64_t run_bytes = (hk_is_dot(&job) ? job.depth : job.out.width) * hk_real_bytes(lhs.type);
-  return lhs.type == rhs.type && lhs.type != HK_F64 && job.op != HK_DIV &&
-         lhs.width == job.out.width * job.depth && rhs.width == lhs.width &&
-         run_bytes % kPackedBytes == 0;
+  const int64_t run_columns = hk_is_dot(&job) ? job.depth : job.out.width;
+  return hk_is_plain(&job) && job.out.type != HK_F64 && job.op != HK_DIV &&
+         run_columns * hk_real_bytes(job.out.type) % kPackedBytes == 0;
 }
 
 bool is_aligned(const hk_matrix &matrix) {
   return (reinterpret_cast<uintptr_t>(matrix.data) | matrix.row_bytes) % kPackedBytes == 0;
 }
 
-bool fits_32_bits(const hk_matrix &matrix) {
-  return hk_max(matrix.num_rows, matrix.row_bytes) < UINT32_MAX;
+// Whether the kernels for one type can take the job. They keep rows and pitches in 32 bits.
+bool is_hot(const hk_sddmm_job &job) {
+  const auto fits = [](const hk_matrix &matrix) {
+    return hk_max(matrix.num_rows, matrix.row_bytes) < UINT32_MAX;
+  };
+  const bool stretches_simply = job.broadcast.num_axes < 2 || (job.broadcast.num_axes == 2 &&
+                                                               job.out.width <= kMaxStretchedWidth);
+  return job.lhs.values.type == job.rhs.values.type && fits(job.lhs.values) &&
+         fits(job.rhs.values) && fits(job.out) && (hk_is_dot(&job) || stretches_simply);
 }
 
-void choose_lanes(int lane_columns, Pass *pass) {
-  const hk_sddmm_job &job = pass->job;
-  if (hk_is_dot(&job)) {
-    const int64_t strands = hk_power_of_two_from(hk_ceil_div(job.depth, kStrand));
-    const int64_t slab_columns = hk_min(strands, kMaxStrands) * kStrand;
-    const int64_t heads = slab_columns < job.depth ? 1 : hk_power_of_two_from(job.out.width);
-    pass->head_lanes = static_cast<int32_t>(hk_max(slab_columns / lane_columns, 1));
-    pass->group_lanes = static_cast<int32_t>(hk_min(pass->head_lanes * heads, 32));
-    pass->interleaved = !could_pack(job);
-  } else {
-    const int64_t lanes = hk_max(job.out.width / lane_columns, 1);
-    pass->group_lanes = static_cast<int32_t>(hk_ceil_div(lanes, hk_ceil_div(lanes, 32)));
-  }
+DotLanes choose_dot_lanes(const hk_sddmm_job &job, int lane_columns) {
+  const int64_t slab_columns =
+      hk_clamp(hk_power_of_two_from(job.depth), lane_columns, kSlabColumns);
+  const int64_t heads = slab_columns < job.depth ? 1 : job.out.width;
+  DotLanes lanes = {static_cast<int32_t>(slab_columns / lane_columns)};
+  while (1 << lanes.log2_group_lanes < hk_min(lanes.head_lanes * heads, 32))
+    lanes.log2_group_lanes++;
+  lanes.num_groups = 32 >> lanes.log2_group_lanes;
+  lanes.interleaved = !could_pack(job);
+  return lanes;
+}
+
+Stretching stretching_of(const hk_broadcast &map) {
+  const uint32_t extent = map.num_axes == 2 ? map.axes[0].extent : 0;
+  const auto factors = [&](bool inner_runs, bool outer_runs) -> Stretching::Factors {
+    const uint32_t run_columns = inner_runs ? extent : 1;
+    return {inner_runs, outer_runs * run_columns - inner_runs * extent};
+  };
+  return {extent > 0 ? UINT32_MAX / extent + 1 : 0,
+          factors(map.axes[0].left_runs, map.axes[1].left_runs),
+          factors(map.axes[0].right_runs, map.axes[1].right_runs)};
 }
 
 // Bands pay where the sources outgrow the L2 and are read often, but each stages every slot again.
@@ -64,52 +93,62 @@ int choose_bands(const hk_sddmm_job &job, const hk_cuda_traits &device) {
   const hk_csr &graph = job.graph;
   if (!hk_reads_sources(&job)) return 1;
   const int64_t source_bytes = used_bytes((job.lhs.target == HK_SOURCE ? job.lhs : job.rhs).values);
-  const int64_t wanted =
-      hk_ceil_div(graph.indices.bound * source_bytes, int64_t{device.l2_bytes} * 62 / 100);
+  const int64_t table_bytes = graph.indices.bound * source_bytes;
   const int64_t reuse = graph.num_slots / hk_max(hk_max(graph.num_rows, graph.indices.bound), 1);
-  const int64_t most =
-      hk_min(hk_min(source_bytes / kMinBandBytes, reuse / kMinBandReuse), kMaxBands);
-  return wanted > 2 * most ? 1 : static_cast<int>(hk_clamp(wanted, 1, most));
+  if (reuse < kMinReuse || table_bytes <= int64_t{device.l2_bytes} * kCachedPercent / 100) return 1;
+  const int64_t most = hk_min(source_bytes / kMinBandBytes, reuse / kMinBandReuse);
+  return static_cast<int>(
+      hk_clamp(hk_min(hk_ceil_div(table_bytes, device.l2_bytes), most), 1, kMaxBands));
 }
 
 // Smaller parts repeat the work on a step's rows, but fill the device, and keep the edges in flight
 // close together, where they often share sources.
 int choose_log2_parts(const Pass &pass, const hk_cuda_traits &device, int num_bands) {
-  const int64_t edge_bytes = hk_max(used_bytes(pass.job.lhs.values), used_bytes(pass.job.out));
-  int log2_parts = 0;
+  const hk_sddmm_job &job = pass.job;
+  const int64_t step_bytes = HK_PLAN_STEP * used_bytes(job.out) / num_bands;
+  int log2_parts = hk_is_dot(&job) && used_bytes(job.lhs.values) / num_bands >= kHalvedDotBytes;
   while (log2_parts < kMaxLog2Parts &&
-         ((HK_PLAN_STEP >> log2_parts) * edge_bytes / num_bands > kWarpBytes ||
-          pass.num_steps << log2_parts < kEnoughWarps * device.num_multiprocessors)) {
+         ((!hk_is_dot(&job) && step_bytes >> log2_parts > kApplyPartBytes) ||
+          int64_t{pass.num_steps} << log2_parts < kEnoughBlocks * device.num_multiprocessors)) {
     log2_parts++;
   }
   return log2_parts;
 }
 
-template <typename Access>
-hk_status run(hk_context *context, Pass pass, void (*kernel)(Pass)) {
-  const hk_sddmm_job &job = pass.job;
+// Divides the work, for a kernel that may look at `in_flight` edges at once.
+template <typename Id>
+Grid divide(hk_context *context, int in_flight, bool with_spare, Pass *pass) {
   const hk_cuda_traits device = hk_cuda_device_traits(context);
-  const int num_bands = choose_bands(job, device);
-  choose_lanes(Access::kWidth, &pass);
-  pass.band_sources = num_bands > 1 ? hk_ceil_div(job.graph.indices.bound, num_bands) : INT64_MAX;
-  pass.log2_parts = choose_log2_parts(pass, device, num_bands);
-  const bool has_partials = job.depth > pass.head_lanes * Access::kWidth && hk_is_dot(&job);
-  pass.warp_bytes = Edges<typename Access::Id>::bytes(
-      pass.log2_parts, has_partials ? sizeof(typename Access::Real) : 0);
-  const int warps = kMaxWarps;
-  const int64_t num_warps = (pass.num_steps << pass.log2_parts) + 1;  // one checks the rest
-  const Grid grid = {dim3(hk_ceil_div(num_warps, warps), num_bands), 32u * warps,
-                     static_cast<size_t>(warps * pass.warp_bytes),
-                     !job.plan.bytes && pass.num_steps > 1};
-  return launch(context, grid, kernel, pass);
+  const int num_bands = choose_bands(pass->job, device);
+  if (num_bands > 1) pass->band_sources = hk_ceil_div(pass->job.graph.indices.bound, num_bands);
+  pass->log2_parts = choose_log2_parts(*pass, device, num_bands);
+  pass->capacity = max(HK_PLAN_STEP >> pass->log2_parts, in_flight);
+  const uint32_t num_parts = (pass->num_steps << pass->log2_parts) + 1;  // one checks the rest
+  return {dim3(num_parts, num_bands), 32, Edges<Id>::bytes(pass->capacity, with_spare),
+          finds_cuts(pass->job)};
+}
+
+template <typename Access>
+hk_status run_dot(hk_context *context, Pass pass) {
+  const DotLanes lanes = choose_dot_lanes(pass.job, Access::kWidth);
+  const Grid grid = divide<typename Access::Id>(context, kQuad * lanes.num_groups,
+                                                pass.job.depth > kSlabColumns, &pass);
+  return launch(context, grid, dot_edges<Access>, pass, lanes);
+}
+
+template <typename Access>
+hk_status run_apply(hk_context *context, Pass pass) {
+  const auto row_units = static_cast<int32_t>(pass.job.out.width / Access::kWidth);
+  const ApplyUnits units = {row_units, 32 / max(row_units, 1), 32 % max(row_units, 1),
+                            stretching_of(pass.job.broadcast)};
+  const Grid grid = divide<typename Access::Id>(context, 0, false, &pass);
+  return launch(context, grid, apply_edges<Access>, pass, units);
 }
 
 template <int kType>
 hk_status run_loose(hk_context *context, const Pass &pass) {
-  using Strand = Loose<kType, kStrand>;
-  using Single = Loose<kType, 1>;
-  return hk_is_dot(&pass.job) ? run<Strand>(context, pass, dot_edges<Strand>)
-                              : run<Single>(context, pass, apply_edges<Single>);
+  return hk_is_dot(&pass.job) ? run_dot<Loose<kType, kStrand>>(context, pass)
+                              : run_apply<Loose<kType, 1>>(context, pass);
 }
 
 template <hk_real kType>
@@ -120,19 +159,15 @@ hk_status run_hot(hk_context *context, const Pass &pass) {
       !(is_dot || is_aligned(job.out))) {
     return run_loose<kType>(context, pass);
   }
-  using Access = Packed<kType>;
-  return run<Access>(context, pass, is_dot ? dot_edges<Access> : apply_edges<Access>);
+  return is_dot ? run_dot<Packed<kType>>(context, pass) : run_apply<Packed<kType>>(context, pass);
 }
 
 hk_status run_by_type(hk_context *context, const Pass &pass) {
-  const hk_matrix &lhs = pass.job.lhs.values, &rhs = pass.job.rhs.values;
-  if (lhs.type == HK_F64) return run_loose<HK_F64>(context, pass);
-  if (lhs.type != rhs.type || !fits_32_bits(lhs) || !fits_32_bits(rhs) ||
-      !fits_32_bits(pass.job.out)) {
-    return run_loose<kAnyFloat>(context, pass);
-  }
-  if (lhs.type == HK_F16) return run_hot<HK_F16>(context, pass);
-  if (lhs.type == HK_BF16) return run_hot<HK_BF16>(context, pass);
+  const hk_real type = pass.job.out.type;
+  if (type == HK_F64) return run_loose<HK_F64>(context, pass);
+  if (!is_hot(pass.job)) return run_loose<kAnyFloat>(context, pass);
+  if (type == HK_F16) return run_hot<HK_F16>(context, pass);
+  if (type == HK_BF16) return run_hot<HK_BF16>(context, pass);
   return run_hot<HK_F32>(context, pass);
 }
 
@@ -160,27 +195,29 @@ hk_status clear(hk_context *context, const hk_matrix &out, const uint8_t *named)
 
 hk_status hk_sddmm_cuda(hk_context *context, const void *data) {
   using namespace hk;
-  Pass pass = {with_destination_on_the_right(*static_cast<const hk_sddmm_job *>(data)),
-               context->faults};
+  Pass pass = {normalised(*static_cast<const hk_sddmm_job *>(data)), context->faults};
   const hk_sddmm_job &job = pass.job;
-  pass.num_steps = hk_plan_num_cuts(&job.graph);
-  const bool finds_cuts = !job.plan.bytes && pass.num_steps > 1;
+  pass.num_steps = static_cast<uint32_t>(hk_plan_num_cuts(&job.graph));
   // Edge ids usually name every row, so wide rows are cleared afterwards, and only where needed.
-  const bool marks =
-      hk_maps_edges(&job) && job.out.num_rows > 0 && used_bytes(job.out) >= kMinMarkedBytes;
+  const bool marks = hk_maps_edges(&job) && job.depth > 0 && job.out.num_rows > 0 &&
+                     used_bytes(job.out) >= kMinMarkedBytes;
   int64_t bytes = 0;
-  hk_reserve(&bytes, finds_cuts ? pass.num_steps * sizeof(int64_t) : 0);
+  hk_reserve(&bytes, finds_cuts(job) ? pass.num_steps * sizeof(int64_t) : 0);
   const int64_t named_at = hk_reserve(&bytes, marks ? job.out.num_rows : 0);
   char *memory = nullptr;
   HK_TRY(hk_scratch(context, bytes, &memory));
   if (marks) {
     pass.named = reinterpret_cast<uint8_t *>(memory + named_at);
     HK_TRY(hk_cuda_fill(context, pass.named, 0, job.out.num_rows));
-  } else if (hk_maps_edges(&job)) {
+  } else if (hk_maps_edges(&job) || job.depth == 0) {
     HK_TRY(clear(context, job.out, nullptr));
   }
-  if (finds_cuts) HK_TRY(find_cuts(context, job.graph, HK_PLAN_STEP, memory));
-  pass.cuts = job.plan.bytes ? job.plan.bytes + HK_STAMP_WORDS * sizeof(int64_t) : memory;
+  if (finds_cuts(job)) {
+    HK_TRY(find_cuts(context, job.graph, HK_PLAN_STEP, memory));
+    pass.cuts = reinterpret_cast<const int64_t *>(memory);
+  } else if (job.plan.bytes) {
+    pass.cuts = reinterpret_cast<const int64_t *>(job.plan.bytes) + HK_STAMP_WORDS;
+  }
   HK_TRY(run_by_type(context, pass));
   return marks ? clear(context, job.out, pass.named) : HK_OK;
 }

@@ -7,6 +7,13 @@
 
 HK_SHARED bool hk_is_dot(const hk_sddmm_job *job) { return job->depth != 1; }
 
+// Whether the operands have one type, and neither is stretched.
+HK_SHARED bool hk_is_plain(const hk_sddmm_job *job) {
+  const hk_matrix *lhs = &job->lhs.values, *rhs = &job->rhs.values;
+  return lhs->type == rhs->type && lhs->width == job->out.width * job->depth &&
+         rhs->width == lhs->width;
+}
+
 HK_SHARED bool hk_reads_sources(const hk_sddmm_job *job) {
   return job->lhs.target == HK_SOURCE || job->rhs.target == HK_SOURCE;
 }
@@ -50,19 +57,20 @@ HK_SHARED int32_t hk_num_touched_rows(const hk_csr *graph, const hk_stretch *str
   return (int32_t)(hk_min(stretch->rows.end + 1, graph->num_rows) - stretch->rows.begin);
 }
 
-// How many of the stretch's slots lie in its first r + 1 touched rows. It is -1, having been
-// reported, if the last of those is broken or is not where the cuts say.
-HK_SHARED int32_t hk_slots_through_row(const hk_faults *faults, const hk_sddmm_job *job,
-                                       const hk_stretch *stretch, int32_t r) {
+// The slots that the stretch has of its touched row `r`, counted from its first. False, having
+// reported it, if that row is broken or is not where the cuts say.
+HK_SHARED bool hk_share_of_row(const hk_faults *faults, const hk_sddmm_job *job,
+                               const hk_stretch *stretch, int32_t r, int32_t *begin, int32_t *end) {
   const int64_t row = stretch->rows.begin + r;
   const hk_range slots = hk_row_slots(&job->graph, row);
-  if (!hk_check_row(faults, &job->graph, row, slots)) return -1;
-  const int64_t end = hk_clamp(slots.end, stretch->slots.begin, stretch->slots.end);
-  if (end == (row < stretch->rows.end ? slots.end : stretch->slots.end)) {
-    return (int32_t)(end - stretch->slots.begin);
-  }
+  if (!hk_check_row(faults, &job->graph, row, slots)) return false;
+  const hk_range all = stretch->slots;
+  const int64_t last = hk_clamp(slots.end, all.begin, all.end);
+  *begin = (int32_t)(hk_clamp(slots.begin, all.begin, last) - all.begin);
+  *end = (int32_t)(last - all.begin);
+  if (last == (row < stretch->rows.end ? slots.end : all.end)) return true;
   hk_report_misfit(faults, &job->graph, &job->plan);
-  return -1;
+  return false;
 }
 
 #endif

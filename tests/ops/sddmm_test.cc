@@ -2,7 +2,6 @@
 // tests/abi has the rules that every op shares.
 #include "tests/reference/sddmm.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "tests/support/fixture.h"
@@ -106,6 +105,7 @@ TEST_P(Sddmm, BroadcastsAsNumPyDoes) {
   for (const auto &[lhs, rhs] : pairs) {
     for (DLDataType dtype : {kFloat16, kFloat32, kFloat64}) {
       EXPECT_TRUE(IsRight(SddmmArgs(SmallGraph(), {"div", lhs, rhs, dtype, "ue"})));
+      EXPECT_TRUE(IsRight(SddmmArgs(SmallGraph(), {"sub", rhs, lhs, dtype, "vu"})));
       Shape left = lhs, right = rhs;
       left.push_back(4);
       right.push_back(4);
@@ -141,7 +141,7 @@ TEST_P(Sddmm, KeepsNaNsAndInfinitiesToTheirOwnEdges) {
 
 TEST_P(Sddmm, GivesZeroForPaddingAndUnnamedRowsAndReadsNeitherOnesIds) {
   const Graph graph = Padded(SmallGraph(), 600);
-  for (const Shape &features : {Shape{3}, Shape{40}}) {
+  for (const Shape &features : {Shape{3}, Shape{72}}) {
     for (int64_t gap : {0, 3}) {
       for (EdgeIds edge_ids : {EdgeIds::kNone, EdgeIds::kScattered}) {
         Args args = SddmmArgs(graph, {"mul", features, features, kFloat32, "ue", edge_ids});
@@ -186,7 +186,9 @@ TEST_P(Sddmm, BitsDoNotDependOnIdTypesAPlanAlignmentOrStrides) {
       SCOPED_TRACE(Describe(args));
       const Outcome expected = Result(args);
       EXPECT_TRUE(SameBits(Result(SddmmArgs(graph, spec, kInt64, kInt64)), expected));
-      EXPECT_TRUE(SameBits(Result(args.With("plan", Plan(graph))), expected));
+      for (int64_t shift : {0, 1}) {
+        EXPECT_TRUE(SameBits(Result(args.With("plan", {Plan(graph), {shift}})), expected));
+      }
       for (const Layout &layout : {Layout{1}, Layout{0, 0, Product(shape) + 1}}) {
         EXPECT_TRUE(SameBits(Result(args.With("lhs", {args["lhs"], layout})), expected));
         EXPECT_TRUE(SameBits(Result(args.With("rhs", {args["rhs"], layout})), expected));
@@ -252,20 +254,30 @@ TEST_P(Sddmm, NamesTheArgumentThatBreaksARule) {
 
 HK_TEST_ON_EACH_DEVICE(Sddmm);
 
-class SddmmScale : public Sddmm {};
+class SddmmOnGpu : public Sddmm {};
+
+TEST_P(SddmmOnGpu, SkipsOnlyTheBadEdgeWhenErrorsAreDeferred) {
+  const FaultWord word(device());
+  const Args args = SddmmArgs(SmallGraph(), {});
+  const Array expected = Result(args)["out"].WithFloat(40, 0);
+  Call call(FindOp("sddmm.csr"), args.With("indices", args["indices"].WithId(40, 13)), device());
+  call.raw().fault = word.get();
+  EXPECT_TRUE(Gave(call.Run(), {{"out", expected}}));
+  EXPECT_EQ(HK_FAULT_STATUS(*word.get()), HK_ERR_INDEX);
+}
 
 // Large graphs get larger parts, and sources that outgrow the L2 are taken in bands.
-TEST_P(SddmmScale, HugeGraphs) {
+TEST_P(SddmmOnGpu, HugeGraphs) {
   const Graph skewed = Padded(Skewed(200000, 16, 50000), 1000);
   EXPECT_TRUE(IsRight(SddmmArgs(skewed, {"dot", {16}, {16}})));
   EXPECT_TRUE(IsRight(SddmmArgs(skewed, {"add", {}, {}})));
-  const Graph dense = Padded(Skewed(10000, 300, 40000), 1000);
+  const Graph dense = Padded(Skewed(12000, 300, 70000), 1000);
   EXPECT_TRUE(IsRight(SddmmArgs(dense, {"dot", {256}, {256}})));
   EXPECT_TRUE(
       IsRight(SddmmArgs(dense, {"dot", {2, 128}, {128}, kFloat32, "uv", EdgeIds::kScattered})));
 }
 
-HK_TEST_ON(SddmmScale, kDLCUDA);
+HK_TEST_ON(SddmmOnGpu, kDLCUDA);
 
 }  // namespace
 }  // namespace hktest
