@@ -101,7 +101,7 @@ template <typename Access>
 constexpr bool kIsGeneral = sizeof(typename Access::Id) == 8;
 
 // The blocks that a multiprocessor should hold, which caps their registers. On an H100, 24 packed
-// ones are up to 14% slower than 32, but with 32 the loose dot product spills.
+// ones are up to 18% slower than 32, but with 32 the loose dot product spills.
 template <typename Access>
 constexpr int kResidentBlocks = kIsGeneral<Access>                         ? 16
                                 : Access::kIsPacked || Access::kWidth == 1 ? 32

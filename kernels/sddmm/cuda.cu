@@ -70,8 +70,9 @@ DotLanes choose_dot_lanes(const hk_sddmm_job &job, int lane_columns) {
       hk_clamp(hk_power_of_two_from(job.depth), lane_columns, kSlabColumns);
   const int64_t heads = slab_columns < job.depth ? 1 : job.out.width;
   DotLanes lanes = {static_cast<int32_t>(slab_columns / lane_columns)};
-  while (1 << lanes.log2_group_lanes < hk_min(lanes.head_lanes * heads, 32))
+  while (1 << lanes.log2_group_lanes < hk_min(lanes.head_lanes * heads, 32)) {
     lanes.log2_group_lanes++;
+  }
   lanes.num_groups = 32 >> lanes.log2_group_lanes;
   lanes.interleaved = !could_pack(job);
   return lanes;
