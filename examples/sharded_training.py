@@ -1,88 +1,101 @@
-"""Learns the communities of a graph whose rows, labels and embeddings are spread over the ranks.
+"""Trains graphsage.py's model on a graph whose rows, features and labels are spread over the ranks.
 
-    torchrun --standalone --nproc-per-node 2 examples/sharded_training.py [--device cuda]
+    torchrun --standalone --nproc-per-node 2 examples/sharded_training.py [--data FILE]
 
-A node's logits are the mean embedding of its sampled neighbours.
+The ranks split each batch, and average their gradients.
 """
 
-import argparse
+import contextlib
+import itertools
 import os
 
 import torch
 import torch.distributed as dist
+from torch import Tensor, nn
 
+import graph_data
 import hopkit
+from graphsage import (
+    BATCH_SIZE,
+    EPOCHS,
+    FANOUTS,
+    GENERATED,
+    LEARNING_RATE,
+    GraphSAGE,
+    dense_features,
+)
 from hopkit.distributed import Partition, ShardedGraph, ShardedTable, shard_csr
-
-NUM_NODES, NUM_CLASSES, DEGREE = 20_000, 8, 30
-NUM_TEST_NODES, BATCH_SIZE, FANOUT, LEARNING_RATE = 2_000, 1_024, 10, 5.0
+from torch_jobs import descend, fit, graph_on, parser
 
 
-def generate(device: torch.device) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """A CSR and its labels, the same on every rank. Half the edges stay within their class."""
-    torch.manual_seed(0)
-    labels = torch.arange(NUM_NODES) % NUM_CLASSES
-    sources = torch.randint(NUM_NODES, (NUM_NODES, DEGREE))
-    sources[:, ::2] += labels[:, None] - labels[sources[:, ::2]]
-    indptr = torch.arange(NUM_NODES + 1) * DEGREE
-    return indptr.to(device), sources.flatten().to(device), labels.to(device)
+class Shards:
+    """This rank's part of the data."""
 
-
-class Model:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, data: graph_data.Labelled, device: str) -> None:
         # A job too large for this would cut its shards ahead of time, and load one per rank.
-        indptr, indices, labels = generate(device)
-        partition, rank = Partition.by_remainder(NUM_NODES, dist.get_world_size()), dist.get_rank()
-        own = partition.ids(rank, device)
-        self.graph = ShardedGraph(shard_csr(indptr, indices, partition, rank), partition)
-        self.labels = ShardedTable(labels[own], partition)
-        self.embeddings = ShardedTable(torch.zeros(len(own), NUM_CLASSES, device=device), partition)
+        graph, x = graph_on(device, data.graph), dense_features(graph_on("cpu", data.words))
+        partition = Partition.by_remainder(graph.num_rows, dist.get_world_size())
+        shard = shard_csr(graph.indptr, graph.indices, partition, dist.get_rank())
+        own = partition.ids(dist.get_rank())
+        self.graph = ShardedGraph(shard, partition)
+        self.x = ShardedTable(x[own].to(device), partition)
+        self.labels = ShardedTable(torch.as_tensor(data.labels)[own].to(device), partition)
 
-    def train(self, batch: torch.Tensor, step: int) -> None:
-        block = self.graph.sample_block(batch, FANOUT, key=step)
-        csr = block.out_indptr, block.out_indices
-        logits = hopkit.call("spmm.csr", *csr, self.embeddings.pull(block.nodes), reduce="mean").out
-
-        # The gradient of the cross-entropy goes back along the sampled edges.
-        wanted = torch.nn.functional.one_hot(self.labels.pull(batch), NUM_CLASSES)
-        errors = (logits.softmax(1) - wanted) / block.out_indptr.diff().clamp(min=1)[:, None]
-        back = hopkit.call("graph.transpose", *csr, len(block.nodes))
-        gradient = hopkit.call("spmm.csr", back.out_indptr, back.out_indices, errors).out
-        self.embeddings.add_(block.nodes, gradient, alpha=-LEARNING_RATE)
-
-    def count_correct(self, nodes: torch.Tensor) -> torch.Tensor:
-        """How many of the nodes are classified rightly from all their neighbours."""
-        block = self.graph.sample_block(nodes, fanout=-1, key=0)
-        x = self.embeddings.pull(block.nodes)
-        logits = hopkit.call("spmm.csr", block.out_indptr, block.out_indices, x, reduce="mean").out
-        return (logits.argmax(1) == self.labels.pull(nodes)).sum()
+    def predict(
+        self, model: nn.Module, batch: Tensor, fanouts: tuple[int, ...], key: int
+    ) -> tuple[Tensor, Tensor]:
+        """The logits and the labels of this rank's share of the batch."""
+        share = batch.tensor_split(dist.get_world_size())[dist.get_rank()]
+        nodes = targets = share.to(self.x.local.device)
+        graphs: list[hopkit.Graph] = []
+        for layer, fanout in enumerate(fanouts):
+            block = self.graph.sample_block(nodes, fanout, key, layer=layer)
+            nodes, csr = block.nodes, (block.out_indptr, block.out_indices)
+            graphs.insert(0, hopkit.Graph.from_csr(*csr, len(nodes), check=False))
+        return model(graphs, self.x.pull(nodes)), self.labels.pull(targets)
 
 
-def own_share(nodes: torch.Tensor, device: torch.device) -> torch.Tensor:
-    return nodes.tensor_split(dist.get_world_size())[dist.get_rank()].to(device)
+def train(data: graph_data.Labelled, device: str, epochs: int, seed: int) -> None:
+    shards = Shards(data, device)
+    torch.manual_seed(seed + dist.get_rank())  # for dropout; the weights are rank 0's
+    model = GraphSAGE(data.num_classes).to(device)
+    replicas = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.Adam(model.parameters(), lr=LEARNING_RATE)
+    common = torch.Generator().manual_seed(seed)  # all ranks draw the same batches and keys
+    keys = itertools.count(int(torch.randint(2**62, (), generator=common)))
+
+    def train_epoch() -> Tensor:
+        order = torch.as_tensor(data.train)[torch.randperm(len(data.train), generator=common)]
+        losses = []
+        for batch in order.tensor_split(-(-len(order) // BATCH_SIZE)):
+            logits, labels = shards.predict(replicas, batch, FANOUTS, next(keys))
+            losses.append(descend(optimizer, nn.functional.cross_entropy(logits, labels)))
+        return torch.stack(losses).mean()
+
+    def accuracy_on(split: str) -> float:
+        nodes = torch.as_tensor(getattr(data, split))
+        with torch.no_grad():
+            logits, labels = shards.predict(model, nodes, fanouts=(-1, -1), key=0)
+        right = (logits.argmax(1) == labels).sum()
+        dist.all_reduce(right)
+        return 100 * int(right) / len(nodes)
+
+    with contextlib.redirect_stdout(None) if dist.get_rank() else contextlib.nullcontext():
+        fit(model, train_epoch, accuracy_on, epochs)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Trains sharded embeddings. Start it by torchrun.")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--steps", type=int, default=50)
-    options = parser.parse_args()
-    device = torch.device(options.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-
-    model = Model(device)
-    test_nodes = own_share(torch.arange(NUM_TEST_NODES), device)
-    for step in range(options.steps + 1):
-        if step > 0:
-            batch = torch.randint(NUM_TEST_NODES, NUM_NODES, (BATCH_SIZE,))
-            model.train(own_share(batch, device), step)
-        if step % 10 == 0 or step == options.steps:
-            correct = model.count_correct(test_nodes)
-            dist.all_reduce(correct)
-            if dist.get_rank() == 0:
-                print(f"step {step:3}: test accuracy {correct / NUM_TEST_NODES:.4f}", flush=True)
+    arguments = parser(__doc__, epochs=EPOCHS)
+    options = arguments.parse_args()
+    if "LOCAL_RANK" not in os.environ:
+        arguments.error("start it with torchrun --standalone --nproc-per-node 2")
+    data = graph_data.labelled(options.data, **GENERATED)
+    num_gpus = torch.cuda.device_count() if options.device == "cuda" else 0
+    if num_gpus:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % num_gpus)
+    # NCCL needs a GPU for each rank. With Gloo they can share one.
+    dist.init_process_group("nccl" if num_gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
+    train(data, options.device, options.epochs, options.seed)
     dist.destroy_process_group()
 
 

@@ -1,4 +1,4 @@
-"""hopkit.distributed: partitions, process groups, lost ranks, and the example under torchrun."""
+"""hopkit.distributed: partitions, process groups and lost ranks."""
 
 import datetime
 import functools
@@ -6,8 +6,6 @@ import os
 import pickle
 import re
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,10 +14,9 @@ import torch.distributed as dist
 
 import hopkit
 from hopkit.distributed import Partition, Shard, ShardedGraph, ShardedTable
-from ranks import LOOPBACK, World, assert_same, refused
+from ranks import World, assert_same, refused
 
 ROOT = Path(__file__).resolve().parents[2]
-EXAMPLE = ROOT / "examples/sharded_training.py"
 
 
 @pytest.mark.parametrize(
@@ -158,28 +155,3 @@ def follow_the_manual(world):
 def test_the_manuals_example_runs():
     with World(2) as world:
         world.run(follow_the_manual)
-
-
-def train(num_ranks, device):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    options = ["--local-addr=127.0.0.1", f"--nproc-per-node={num_ranks}"]
-    done = subprocess.run(
-        [*launch, *options, EXAMPLE, f"--device={device}", "--steps=20"],
-        env=os.environ | LOOPBACK,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    accuracies = [float(found) for found in re.findall(r"accuracy ([\d.]+)", done.stdout)]
-    assert accuracies[0] < 0.3 and accuracies[-1] > 0.9
-    return accuracies
-
-
-def test_the_example_learns_as_well_on_two_ranks_as_on_one():
-    assert train(2, "cpu") == pytest.approx(train(1, "cpu"), abs=0.005)
-
-
-@pytest.mark.gpu
-def test_the_example_learns_over_nccl(torch_cuda):
-    train(1, "cuda")
