@@ -8,7 +8,10 @@
 #include "kernels/runtime/offsets.h"
 #include "kernels/softmax/rows.h"
 
-enum { MIN_TASK_VALUES = 1 << 15 };  // some tens of microseconds
+enum {
+  MIN_TASK_VALUES = 1 << 15,  // some tens of microseconds
+  MAX_TASKS = 2048,           // so that merging stays cheap beside the rest
+};
 
 typedef struct softmax_state {
   hk_softmax_pass pass;
@@ -61,7 +64,7 @@ hk_status hk_softmax_cpu(hk_context *context, const void *data) {
   state.kernels = &(*HK_BEST_ISA(hk_softmax_rows))[job->out.type == HK_F64];
   const int64_t least_items = hk_max(HK_MAX_BATCH_SLOTS, MIN_TASK_VALUES / width);
   pass->stretch_items =
-      hk_round_up(hk_max(least_items, hk_ceil_div(num_items, HK_MAX_STRETCHES)), HK_PLAN_STEP);
+      hk_round_up(hk_max(least_items, hk_ceil_div(num_items, MAX_TASKS)), HK_PLAN_STEP);
   const int64_t num_stretches = hk_ceil_div(num_items, pass->stretch_items);
   if (job->graph.num_slots > pass->stretch_items) {
     pass->summary_bytes = hk_summary_bytes(width);

@@ -9,9 +9,6 @@
 
 #include "kernels/softmax/softmax.h"
 
-// So that merging stays cheap beside the rest.
-enum { HK_MAX_STRETCHES = 2048 };
-
 typedef struct hk_piece {
   hk_range slots;
   hk_range stretches;  // those of the whole hub

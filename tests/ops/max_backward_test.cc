@@ -137,6 +137,7 @@ TEST_P(MaxBackward, HasRoomForTheLargestTermInEveryRow) {
       EXPECT_EQ(Sum(FloatList(4096, term), type), 4096 * term);
     }
   }
+  EXPECT_NEAR(Sum(FloatList(4096, std::nextafter(2.0, 0)), kFloat64), 8192, 1e-9);
 }
 
 TEST_P(MaxBackward, BitsRepeatOnEveryRun) {
