@@ -7,10 +7,11 @@ is timed is checked against float64.
 from __future__ import annotations
 
 import argparse
+import importlib
 from functools import partial
+from typing import Any
 
 import torch
-from torch_geometric.utils import softmax
 
 import hopkit
 import workloads
@@ -41,8 +42,11 @@ class Case:
     def checked_ms(self, who: str, work: Work, expected: torch.Tensor) -> float:
         """Errors count in units of y, or else short rows would hide those of long ones."""
         results = work()
-        out = results[0] if isinstance(results, tuple) else getattr(results, "out", results)
-        slack = 1e-3 * self.y + (6e-8 if out.dtype == torch.float16 else 0)
+        out: Any = results[0] if isinstance(results, tuple) else getattr(results, "out", results)
+        # PyG adds a hub's terms one by one.
+        slack = (1e-4 if who.startswith("hopkit") else 2e-2) * self.y
+        if out.dtype == torch.float16:
+            slack = 1e-3 * self.y + 6e-8
         require(((out - expected).abs() <= slack).all(), f"{who} is wrong on {self.label}")
         del results, out, slack
         return median_ms(self.device, work)
@@ -60,11 +64,12 @@ class Case:
         edge_ids = torch.randperm(len(self.y), device=self.device)
         scores = torch.empty_like(self.y).index_copy_(0, edge_ids, self.scores)
         work = partial(hopkit.call, "softmax.edges", self.indptr, scores, edge_ids.to(self.indptr))
-        require(torch.allclose(work().out[edge_ids], self.y, 1e-3, 0), "edge ids are wrong")
+        require(torch.allclose(work().out[edge_ids], self.y, 1e-4, 0), "edge ids are wrong")
         return median_ms(self.device, work)
 
     def peer_ms(self, **route: object) -> tuple[float, float]:
         """Forward and backward."""
+        softmax = importlib.import_module("torch_geometric.utils").softmax
         forward = partial(softmax, num_nodes=self.num_rows, **route)
         forward_ms = self.checked_ms("PyG", partial(forward, self.scores), self.y)
         scores = self.scores.detach().requires_grad_()

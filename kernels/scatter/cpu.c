@@ -1,16 +1,16 @@
 // The scatter on the CPU. A *block* is some rows and some columns of `out`. One thread reads those
-// columns of every row of `grad`, in order, and sums the block in compact scratch. No sum depends
-// on how `out` is divided, so that may follow the number of threads.
+// columns of every row of `grad`, in order, and sums the block: in `out` itself, or for halves in
+// scratch. No sum depends on how `out` is divided, so that may follow the number of threads.
 #include "kernels/runtime/cpu.h"
 
 #include <stdatomic.h>
 
 #include "kernels/common/reals.h"
+#include "kernels/message/clear.h"
 #include "kernels/scatter/scatter.h"
 
 enum {
-  MAX_COLUMNS = 16,  // a cache line of f32
-  MIN_COLUMNS = 4,
+  LINE_COLUMNS = 16,  // a cache line of f32
   MIN_BLOCK_ROWS = 1 << 14,
   MIN_THREAD_VALUES = 1 << 15,
   PREFETCH_ROWS = 12,
@@ -21,13 +21,14 @@ typedef struct scatter_state {
   const hk_faults *faults;
   int64_t block_rows, block_columns, num_slabs, num_blocks;
   _Atomic int64_t next_block;
-  char *sums;  // for each thread
+  char *sums;  // for each thread; only for halves
   int64_t sums_bytes;
 } scatter_state;
 
 typedef struct block {
   int64_t first_row, num_rows, first_column, num_columns;
-  void *sums;  // [num_rows + 1][num_columns]; the last row takes what belongs elsewhere
+  char *sums;
+  int64_t row_bytes;  // of `sums`
 } block;
 
 static int64_t sum_bytes(hk_real type) { return type == HK_F64 ? 8 : 4; }
@@ -41,13 +42,16 @@ static void report_row(const scatter_state *state, const block *part, int64_t ro
   }
 }
 
-// No branch depends on an id, since none could be predicted.
 HK_ALWAYS_INLINE void add_terms(hk_real type, bool wide, const scatter_state *state, block part) {
   const hk_matrix grad = state->job->grad;
   const hk_ids arg = {.data = state->job->arg.data, .wide = wide};
   const int64_t stride = state->job->arg_stride;
   const uint64_t bound = state->job->arg.bound;
   const char *terms = grad.data + part.first_column * hk_real_bytes(type);
+  union {
+    double f64;
+    float f32;
+  } elsewhere[LINE_COLUMNS] = {{0}};  // takes the terms of other blocks, and of none
   for (int64_t row = 0; row < grad.num_rows; row++) {
     const int64_t later = hk_min(row + PREFETCH_ROWS, grad.num_rows - 1);
     const int64_t last = part.num_columns - 1;
@@ -60,13 +64,14 @@ HK_ALWAYS_INLINE void add_terms(hk_real type, bool wide, const scatter_state *st
     for (int64_t i = 0; i < part.num_columns; i++) {
       const uint64_t id = hk_id(&arg, row * stride + part.first_column + i);
       const uint64_t local = id - part.first_row;
-      const uint64_t spare = part.num_rows;
-      const uint64_t place = (local < spare ? local : spare) * part.num_columns + i;
+      void *sum = local < (uint64_t)part.num_rows
+                      ? part.sums + local * part.row_bytes + i * sum_bytes(type)
+                      : (char *)&elsewhere[i & (LINE_COLUMNS - 1)];
       largest = id + 1 > largest ? id + 1 : largest;
       if (type == HK_F64) {
-        ((double *)part.sums)[place] += ((const double *)from)[i];
+        *(double *)sum += ((const double *)from)[i];
       } else {
-        ((float *)part.sums)[place] += hk_load_float(type, from, i);
+        *(float *)sum += hk_load_float(type, from, i);
       }
     }
     if (largest > bound) report_row(state, &part, row);
@@ -74,23 +79,23 @@ HK_ALWAYS_INLINE void add_terms(hk_real type, bool wide, const scatter_state *st
 }
 
 HK_ALWAYS_INLINE void sum_block(hk_real type, const scatter_state *state, block part) {
-  const int64_t row_bytes = part.num_columns * sum_bytes(type);
-  memset(part.sums, 0, (part.num_rows + 1) * row_bytes);
-  if (state->job->grad.num_rows > 0) {
-    if (state->job->arg.wide) {
-      add_terms(type, true, state, part);
-    } else {
-      add_terms(type, false, state, part);
-    }
-  }
   const hk_matrix out = state->job->out;
-  for (int64_t row = 0; row < part.num_rows; row++) {
-    const void *sums = (const char *)part.sums + row * row_bytes;
-    char *to = hk_row(&out, part.first_row + row) + part.first_column * hk_real_bytes(type);
-    if (type >= HK_F32) {
-      memcpy(to, sums, row_bytes);
-      continue;
-    }
+  char *to = hk_row(&out, part.first_row) + part.first_column * hk_real_bytes(type);
+  const bool in_place = type >= HK_F32;
+  if (in_place) {
+    part.sums = to;
+    part.row_bytes = out.row_bytes;
+  } else {
+    part.row_bytes = part.num_columns * sum_bytes(type);
+    memset(part.sums, 0, part.num_rows * part.row_bytes);
+  }
+  if (state->job->arg.wide) {
+    add_terms(type, true, state, part);
+  } else {
+    add_terms(type, false, state, part);
+  }
+  for (int64_t row = 0; !in_place && row < part.num_rows; row++, to += out.row_bytes) {
+    const void *sums = part.sums + row * part.row_bytes;
     for (int64_t i = 0; i < part.num_columns; i++) {
       hk_store_float(type, to, i, ((const float *)sums)[i]);
     }
@@ -105,7 +110,7 @@ static void sum_blocks(void *data, int64_t thread) {
     const int64_t column = index % state->num_slabs * state->block_columns;
     const block part = {row, hk_min(state->block_rows, out->num_rows - row), column,
                         hk_min(state->block_columns, out->width - column),
-                        state->sums + thread * state->sums_bytes};
+                        state->sums ? state->sums + thread * state->sums_bytes : NULL};
     switch (out->type) {
       case HK_F16: sum_block(HK_F16, state, part); break;
       case HK_BF16: sum_block(HK_BF16, state, part); break;
@@ -118,24 +123,27 @@ static void sum_blocks(void *data, int64_t thread) {
 hk_status hk_scatter_cpu(hk_context *context, const void *data) {
   const hk_scatter_job *job = data;
   const hk_matrix *out = &job->out;
-  if (out->width == 0) return HK_OK;
+  if (job->grad.num_rows == 0 || out->width == 0) return hk_clear_cpu(context, out);
+  scatter_state state = {job, &context->faults, out->num_rows, LINE_COLUMNS};
+  if (out->num_rows == 0) {
+    const block all = {.num_columns = out->width};
+    for (int64_t row = 0; row < job->grad.num_rows; row++) report_row(&state, &all, row);
+    return HK_OK;
+  }
   const int64_t num_values = (job->grad.num_rows + out->num_rows) * out->width;
   int64_t num_threads = hk_clamp(num_values / MIN_THREAD_VALUES, 1, hk_num_threads(context));
-
-  scatter_state state = {job, &context->faults, .block_columns = MAX_COLUMNS};
-  while (state.block_columns > MIN_COLUMNS && state.block_columns * num_threads > out->width) {
-    state.block_columns /= 2;
+  if (out->type >= HK_F32) {
+    HK_TRY(hk_clear_cpu(context, out));
+    state.block_columns = hk_round_up(hk_ceil_div(out->width, num_threads), LINE_COLUMNS);
+  } else {
+    // This bounds the scratch. Each further range of rows reads `arg` again.
+    state.block_rows = hk_min(out->num_rows, hk_max(2 * job->grad.num_rows, MIN_BLOCK_ROWS));
+    const int64_t num_sums = state.block_rows * hk_min(LINE_COLUMNS, out->width);
+    state.sums_bytes = hk_round_up(num_sums * (int64_t)sizeof(float), HK_SCRATCH_ALIGNMENT);
   }
-  state.block_columns = hk_min(state.block_columns, out->width);
   state.num_slabs = hk_ceil_div(out->width, state.block_columns);
-  // Each further range of rows reads `arg` again, which is worth it only to bound the scratch.
-  const int64_t num_ranges =
-      hk_max(hk_ceil_div(out->num_rows, hk_max(2 * job->grad.num_rows, MIN_BLOCK_ROWS)), 1);
-  state.block_rows = hk_ceil_div(out->num_rows, num_ranges);
-  state.num_blocks = num_ranges * state.num_slabs;
+  state.num_blocks = hk_ceil_div(out->num_rows, state.block_rows) * state.num_slabs;
   num_threads = hk_min(num_threads, state.num_blocks);
-  state.sums_bytes = hk_round_up(
-      (state.block_rows + 1) * state.block_columns * sum_bytes(out->type), HK_SCRATCH_ALIGNMENT);
   HK_TRY(hk_scratch(context, num_threads * state.sums_bytes, &state.sums));
   hk_parallel_for(context, num_threads, sum_blocks, &state);
   return HK_OK;

@@ -24,9 +24,10 @@ template <typename Real>
 struct Slab {
   hk_scatter_job job;
   hk_faults faults;
-  FixedSum<Real> *sums;  // [rows of out][2^log2_pitch]
+  FixedSum<Real> *sums;  // [rows of out][num_columns]
   int64_t first_column;
-  int log2_pitch, headroom;
+  int num_columns, log2_pitch;  // of a full slab; of the threads across it
+  int headroom;
   bool is_last;
 
   // Threads go across the slab and then down the rows, so each keeps to one column.
@@ -38,7 +39,7 @@ struct Slab {
   __device__ int64_t row_step() const { return gridDim.x * kThreads >> log2_pitch; }
 
   __device__ FixedSum<Real> &sum(int64_t id) const {
-    return sums[(id << log2_pitch) + column_in_slab()];
+    return sums[id * num_columns + column_in_slab()];
   }
 
   __device__ void write(int64_t id, const FixedSum<Real> &sum) const {
@@ -198,16 +199,17 @@ hk_status run(hk_context *context, const hk_scatter_job &job) {
   const int64_t most_columns =
       hk_min(hk_clamp(fitting, sparse ? kMinSparseSlab : kMinSlab, kMaxSlab), 2 * width - 1);
   while (2 << slab.log2_pitch <= most_columns) slab.log2_pitch++;
+  slab.num_columns = hk_min(1 << slab.log2_pitch, width);
   char *scratch = nullptr;
-  HK_TRY(hk_scratch(context, column_bytes << slab.log2_pitch, &scratch));
+  HK_TRY(hk_scratch(context, column_bytes * slab.num_columns, &scratch));
   slab.sums = reinterpret_cast<FixedSum<Real> *>(scratch);
   if (sparse) {
     HK_TRY(hk_clear_cuda(context, &job.out));
   } else if (scratch) {
-    HK_TRY(hk_cuda_fill(context, scratch, 0, column_bytes << slab.log2_pitch));
+    HK_TRY(hk_cuda_fill(context, scratch, 0, column_bytes * slab.num_columns));
   }
-  for (; slab.first_column < width; slab.first_column += 1 << slab.log2_pitch) {
-    slab.is_last = slab.first_column + (1 << slab.log2_pitch) >= width;
+  for (; slab.first_column < width; slab.first_column += slab.num_columns) {
+    slab.is_last = slab.first_column + slab.num_columns >= width;
     if (sparse) HK_TRY(launch_over(context, num_terms, clear_named<Real>, slab));
     HK_TRY(launch_over(context, num_terms, find_exponents<Real>, slab));
     HK_TRY(launch_over(context, num_terms, add_terms<Real>, slab));

@@ -82,7 +82,7 @@ TEST_P(MaxBackward, MatchesTheReferenceWhenOneSourceWinsMostRows) {
 // On CUDA these take several slabs of columns, and the last is not full.
 TEST_P(MaxBackward, HugeResultsMatchTheReference) {
   ExpectRight({{50000, 37}, 150000, kFloat32, kInt32, 0.3});
-  ExpectRight({{2000, 37}, 150000, kFloat32, kInt64, 0.3});
+  ExpectRight({{2000, 37}, 150000, kBfloat16, kInt64, 0.3});
 }
 
 TEST_P(MaxBackward, AnEmptyRowSendsNothing) {

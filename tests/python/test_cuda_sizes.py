@@ -1,4 +1,4 @@
-"""Sizes past 2^31, which have CUDA kernels of their own. Each test takes up to 20 GB."""
+"""Sizes past 2^31, which have CUDA kernels of their own. Each test takes up to 22 GB."""
 
 import pytest
 
@@ -61,3 +61,19 @@ def test_matching_a_row_of_more_than_2_31_slots():
     assert hopkit.call("coarsen.match", indptr, indices, 1, w).labels.tolist() == [0, 0, 2]
     indices[:BIG] = 1
     assert hopkit.call("coarsen.match", indptr, indices, 1).labels.tolist() == [0, 1, 1]
+
+
+def test_softmax_over_more_than_2_31_slots():
+    indptr = ids(0, 2, 2**31 + 2, BIG - 1)
+    scores = torch.zeros(BIG, dtype=torch.bfloat16, device="cuda")
+    scores[-2] = -torch.inf
+    y = hopkit.call("softmax.edges", indptr, scores).out
+    assert y[:2].tolist() == [0.5, 0.5]
+    assert y[2:-3].aminmax() == (2**-31, 2**-31)
+    assert y[-3:].tolist() == [1, 0, 0]
+
+
+def test_gradients_to_winners_past_2_31():
+    grad = torch.tensor([1, 2, 4], dtype=torch.float16, device="cuda")
+    out = hopkit.call("spmm.csr.backward", grad, ids(BIG - 1, 4, BIG - 1), BIG).out
+    assert (out[4], out[-1], out[5:-1].max()) == (2, 5, 0)
