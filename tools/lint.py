@@ -11,6 +11,7 @@ from pathlib import Path
 from checks import BAZEL, ROOT, Tally, announce, output_of, succeeds
 
 C_SUFFIXES = (".c", ".h", ".inc", ".cc", ".cu", ".cuh")
+SHARED_KERNELS = ("kernels/runtime/", "kernels/message/")
 
 # These ask for loads from rules_cc, of which bazel/repos.bzl makes only a stub.
 NATIVE_RULES = ("binary", "library", "test", "common", "info")
@@ -65,6 +66,18 @@ def clang_tidy() -> bool:
     return all(results)
 
 
+def families_keep_apart() -> bool:
+    """Two families' types of one name in `hk` would be linked as one, with no warning."""
+    strays = [
+        name
+        for name in files_named(".cu", ".cuh")
+        if not name.startswith(SHARED_KERNELS) and "namespace hk {" in (ROOT / name).read_text()
+    ]
+    for name in strays:
+        print(f"{name}: use the namespace hk::{Path(name).parent.name}")
+    return not strays
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev lint", description=__doc__)
     parser.add_argument("--fix", action="store_true", help="apply the formatters, and stop")
@@ -90,6 +103,8 @@ def main() -> None:
     ]:
         announce(command[0])
         tally.add(succeeds(*command))
+    announce("namespaces")
+    tally.add(families_keep_apart())
     announce("compiler warnings and clang-tidy")
     tally.add(clang_tidy())
     tally.finish()

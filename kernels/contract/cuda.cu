@@ -8,6 +8,7 @@
 namespace {
 
 using namespace hk;
+using namespace hk::contract;
 
 // Places the arrays in the notes. Before there are any, it only adds up their size.
 Contraction lay_out(const hk_context *context, const hk_contract_job &job, int64_t *bytes) {

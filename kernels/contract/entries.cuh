@@ -6,7 +6,7 @@
 #include "kernels/contract/sum.h"
 #include "kernels/runtime/together.cuh"
 
-namespace hk {
+namespace hk::contract {
 
 // A key's low bits are its column, or labels.bound for an entry inside its cluster, which thus
 // sorts last in its row. Narrow weights are floats, and wide ones doubles.
@@ -123,6 +123,6 @@ static __global__ void make_entries(const __grid_constant__ Contraction state) {
   }
 }
 
-}  // namespace hk
+}  // namespace hk::contract
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "kernels/contract/entries.cuh"
 
-namespace hk {
+namespace hk::contract {
 
 constexpr int kTile = 1024;
 
@@ -239,6 +239,6 @@ static __global__ void __launch_bounds__(kBlockThreads, 5)
   }
 }
 
-}  // namespace hk
+}  // namespace hk::contract
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "kernels/contract/entries.cuh"
 
-namespace hk {
+namespace hk::contract {
 
 // A node sums this many of the level below it, or of the entries.
 constexpr int kFan = 32;
@@ -150,6 +150,6 @@ static __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
-}  // namespace hk
+}  // namespace hk::contract
 
 #endif

@@ -5,7 +5,7 @@
 #include "kernels/match/offers.h"
 #include "kernels/runtime/together.cuh"
 
-namespace hk {
+namespace hk::match {
 
 // Labels the singles, counts the clusters and relabels them if asked. The grid must have met since
 // the last pair was made. `ranks` is scratch, with a word for each vertex.
@@ -35,6 +35,6 @@ __device__ inline void check_offsets(const hk_faults &faults, const hk_csr &grap
   }
 }
 
-}  // namespace hk
+}  // namespace hk::match
 
 #endif

@@ -6,6 +6,7 @@
 namespace {
 
 using namespace hk;
+using namespace hk::match;
 
 constexpr int kLoneSteps = 8, kStepsAtOnce = 4;
 

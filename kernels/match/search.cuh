@@ -5,7 +5,7 @@
 #include "kernels/match/suitor.h"
 #include "kernels/runtime/launch.cuh"
 
-namespace hk {
+namespace hk::match {
 
 // On an H100, 8 spills registers and is up to 30% slower.
 constexpr int kEdgesPerLane = 4;
@@ -163,6 +163,6 @@ __device__ hk_bid find_bid(const hk_auction &auction, hk_shuffle ties, const Sea
   return team_best<kExact, kLanes>(best);
 }
 
-}  // namespace hk
+}  // namespace hk::match
 
 #endif

@@ -10,6 +10,7 @@
 namespace {
 
 using namespace hk;
+using namespace hk::match;
 
 // Measured on an H100. The longest rows that a lane, a team and a warp search:
 constexpr int kLaneSlots = 8, kTeamSlots = 64, kWarpSlots = 8192;
@@ -247,7 +248,7 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
 }
 
 template <bool kExact>
-hk_status match(hk_context *context, const hk_match_job &job) {
+hk_status run(hk_context *context, const hk_match_job &job) {
   const int64_t num_rows = job.graph.num_rows, num_slots = job.graph.num_slots;
   const int64_t dense = num_slots / (num_rows + 4096);
   State state = {{job, context->faults}};
@@ -285,5 +286,5 @@ hk_status match(hk_context *context, const hk_match_job &job) {
 
 hk_status hk_match_greedy_cuda(hk_context *context, const void *data) {
   const auto &job = *static_cast<const hk_match_job *>(data);
-  return job.w.values.type == HK_F64 ? match<true>(context, job) : match<false>(context, job);
+  return job.w.values.type == HK_F64 ? run<true>(context, job) : run<false>(context, job);
 }

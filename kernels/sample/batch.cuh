@@ -10,7 +10,7 @@
 #include "kernels/runtime/together.cuh"
 #include "kernels/sample/math.h"
 
-namespace hk {
+namespace hk::sample {
 
 // Loads that a thread has in flight. Measured on an H100, like the other constants of this family.
 constexpr int kInFlight = 4;
@@ -164,7 +164,7 @@ __device__ inline hk_range warp_words(const Batch &batch) {
 template <typename T>
 using Flight = cuda::std::array<T, kInFlight>;
 
-#define HK_IN_FLIGHT(i) _Pragma("unroll") for (int i = 0; i < hk::kInFlight; i++)
+#define HK_IN_FLIGHT(i) _Pragma("unroll") for (int i = 0; i < hk::sample::kInFlight; i++)
 
 // Loads without waiting in between, which hk_id's branch on the width would prevent. A position of
 // -1 gives -1.
@@ -256,6 +256,6 @@ __device__ void for_all_sources(const Batch &batch, Visit visit) {
   }
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

@@ -6,7 +6,7 @@
 #include "kernels/sample/scales.cuh"
 #include "kernels/sample/sieve.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 constexpr int kResidentBlocks = 4;
 
@@ -97,6 +97,6 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
   if (threadIdx.x == 0) hk_set_count(&batch.faults, &batch.job.size, count);
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

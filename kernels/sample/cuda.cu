@@ -4,6 +4,7 @@
 namespace {
 
 using namespace hk;
+using namespace hk::sample;
 
 // Room is made for the words of a batch whose rows are this many times the graph's mean: deeper
 // layers favour long rows.

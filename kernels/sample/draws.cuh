@@ -4,7 +4,7 @@
 
 #include "kernels/sample/batch.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 // For the whole block.
 __device__ inline const hk_dice &shared_dice(const Batch &batch) {
@@ -98,6 +98,6 @@ __device__ inline Flight<uint32_t> slot_words(const Batch &batch, const hk_dice 
   return words;
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

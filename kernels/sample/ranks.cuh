@@ -5,7 +5,7 @@
 #include "kernels/sample/draws.cuh"
 #include "kernels/sample/teams.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 // Out of line, since every team would have several copies.
 __device__ __noinline__ inline uint64_t weighted_score(bool by_slot, uint32_t word, double weight) {
@@ -84,6 +84,6 @@ __device__ inline bool is_within_cut(const Batch &batch, int64_t row, int64_t sl
   return score < cut || (score == cut && score != HK_NO_SCORE && slot <= batch.last_ties[row]);
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

@@ -6,7 +6,7 @@
 #include "kernels/sample/draws.cuh"
 #include "kernels/sample/teams.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 // With more, vertices are reached through the candidates, and no work depends on the columns.
 constexpr int kMostColumnsPerItem = 6;
@@ -253,6 +253,6 @@ __device__ inline void normalise_importances(const Batch &batch) {
   });
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

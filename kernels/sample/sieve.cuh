@@ -8,7 +8,7 @@
 
 #include "kernels/sample/draws.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 constexpr int kMostSieveColumns = 1 << 18, kLeastItemsPerSieveColumn = 12;
 constexpr uint32_t kSmallWords = 1 << 28;
@@ -66,6 +66,6 @@ __device__ inline Flight<bool> keeps_by_sieve(const Batch &batch, const Candidat
   return kept;
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "kernels/sample/batch.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 // ---- Reductions, whose identity is 0
 
@@ -267,6 +267,6 @@ class RowValues {
   int64_t row_, first_, end_;
 };
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

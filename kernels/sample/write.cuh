@@ -5,7 +5,7 @@
 
 #include "kernels/sample/count.cuh"
 
-namespace hk {
+namespace hk::sample {
 
 __device__ inline void write_offset(const Batch &batch, int64_t row, int64_t at) {
   hk_set_id(&batch.offsets, row, hk_min(at, batch.job.size.length));
@@ -134,6 +134,6 @@ static __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
   }
 }
 
-}  // namespace hk
+}  // namespace hk::sample
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "kernels/message/values.cuh"
 
-namespace hk {
+namespace hk::sddmm {
 
 constexpr int kPackedBytes = 16;
 
@@ -131,6 +131,6 @@ struct View {
   }
 };
 
-}  // namespace hk
+}  // namespace hk::sddmm
 
 #endif

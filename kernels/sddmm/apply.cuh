@@ -6,7 +6,7 @@
 #include "kernels/sddmm/access.cuh"
 #include "kernels/sddmm/stage.cuh"
 
-namespace hk {
+namespace hk::sddmm {
 
 // A broadcast of up to two axes, without division: an operand's column for column c of the result
 // is c * inner + (c * reciprocal >> 32) * outer, where the shifted product is c over the inner
@@ -130,6 +130,6 @@ __global__ void __launch_bounds__(32, kResidentBlocks<Access>)
   }
 }
 
-}  // namespace hk
+}  // namespace hk::sddmm
 
 #endif

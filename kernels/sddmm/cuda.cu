@@ -5,7 +5,7 @@
 #include "kernels/sddmm/apply.cuh"
 #include "kernels/sddmm/dot.cuh"
 
-namespace hk {
+namespace hk::sddmm {
 namespace {
 
 // Measured on an H100.
@@ -192,10 +192,10 @@ hk_status clear(hk_context *context, const hk_matrix &out, const uint8_t *named)
 }
 
 }  // namespace
-}  // namespace hk
+}  // namespace hk::sddmm
 
 hk_status hk_sddmm_cuda(hk_context *context, const void *data) {
-  using namespace hk;
+  using namespace hk::sddmm;
   Pass pass = {normalised(*static_cast<const hk_sddmm_job *>(data)), context->faults};
   const hk_sddmm_job &job = pass.job;
   pass.num_steps = static_cast<uint32_t>(hk_plan_num_cuts(&job.graph));
@@ -214,7 +214,7 @@ hk_status hk_sddmm_cuda(hk_context *context, const void *data) {
     HK_TRY(clear(context, job.out, nullptr));
   }
   if (finds_cuts(job)) {
-    HK_TRY(find_cuts(context, job.graph, HK_PLAN_STEP, memory));
+    HK_TRY(hk::find_cuts(context, job.graph, HK_PLAN_STEP, memory));
     pass.cuts = reinterpret_cast<const int64_t *>(memory);
   } else if (job.plan.bytes) {
     pass.cuts = reinterpret_cast<const int64_t *>(job.plan.bytes) + HK_STAMP_WORDS;

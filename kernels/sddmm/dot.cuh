@@ -7,7 +7,7 @@
 #include "kernels/sddmm/access.cuh"
 #include "kernels/sddmm/stage.cuh"
 
-namespace hk {
+namespace hk::sddmm {
 
 // A sum is made of *strands* of four products, each a chain of fused multiply-adds. The strands of
 // a slab are added by a balanced tree, neighbours first, and the slabs are added in order.
@@ -181,6 +181,6 @@ __global__ void __launch_bounds__(32, kResidentBlocks<Access>)
   if (edges.count > 0) dot_slabs<Access>(pass, lanes, edges);
 }
 
-}  // namespace hk
+}  // namespace hk::sddmm
 
 #endif

@@ -8,7 +8,7 @@
 #include "kernels/message/values.cuh"
 #include "kernels/sddmm/math.h"
 
-namespace hk {
+namespace hk::sddmm {
 
 // One launch. Its grid has the parts along x, and the *bands* along y: each band takes only the
 // edges whose sources lie in one range, so that their rows stay in L2.
@@ -260,6 +260,6 @@ __device__ Edges<Id> stage(const Pass &pass) {
   return edges;
 }
 
-}  // namespace hk
+}  // namespace hk::sddmm
 
 #endif

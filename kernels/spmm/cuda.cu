@@ -1,7 +1,7 @@
 // g-SpMM on CUDA: chooses the tiles, the slabs and the kind of lane, and launches reduce.cuh.
 #include "kernels/spmm/reduce.cuh"
 
-namespace hk {
+namespace hk::spmm {
 namespace {
 
 // Measured on an H100.
@@ -191,10 +191,10 @@ hk_status run_hot(hk_context *context, const Schedule &schedule, const Pass &pas
 }
 
 }  // namespace
-}  // namespace hk
+}  // namespace hk::spmm
 
 hk_status hk_spmm_cuda(hk_context *context, const void *data) {
-  using namespace hk;
+  using namespace hk::spmm;
   const auto &job = *static_cast<const hk_spmm_job *>(data);
   const Schedule schedule = choose_schedule(job, hk_cuda_device_traits(context));
   Pass pass = {job, context->faults};

@@ -11,7 +11,7 @@
 #include "kernels/message/values.cuh"
 #include "kernels/spmm/math.h"
 
-namespace hk {
+namespace hk::spmm {
 
 constexpr int kLaneBytes = 16;
 
@@ -226,6 +226,6 @@ struct GeneralLane : Columns<kLaneBytes / sizeof(RealType), false> {
   }
 };
 
-}  // namespace hk
+}  // namespace hk::spmm
 
 #endif

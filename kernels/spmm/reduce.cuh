@@ -13,7 +13,7 @@
 
 #include "kernels/spmm/tile.cuh"
 
-namespace hk {
+namespace hk::spmm {
 
 // A lane's running sum, or its maxima and the slots of the tile that hold them.
 template <typename Real, int kWidth, bool kExtremum>
@@ -362,6 +362,6 @@ __global__ void join_spans(const __grid_constant__ Pass pass) {
   }
 }
 
-}  // namespace hk
+}  // namespace hk::spmm
 
 #endif

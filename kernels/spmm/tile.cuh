@@ -7,7 +7,7 @@
 #include "kernels/message/cuts.cuh"
 #include "kernels/spmm/lanes.cuh"
 
-namespace hk {
+namespace hk::spmm {
 
 constexpr int kThreads = 256;
 constexpr int kQuad = 4;  // slots that a lane reads from shared memory at once
@@ -259,6 +259,6 @@ __device__ bool stage_tile(const Pass &pass, int64_t index, const Tile<Lane> &ti
   return has_empty_rows;
 }
 
-}  // namespace hk
+}  // namespace hk::spmm
 
 #endif
