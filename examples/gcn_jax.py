@@ -1,17 +1,17 @@
 """A two-layer GCN (Kipf and Welling, 2017) in plain JAX, classifying the nodes of one graph.
 
-python examples/gcn_jax.py --data ../shared/data/cora.npz --seeds 5
+python examples/gcn_jax.py [--data cora.npz] [--runs 5]
 """
 
 import argparse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import graph_data
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+import graph_data
 import hopkit
 import hopkit.jax
 
@@ -109,14 +109,14 @@ def train(data: graph_data.Labelled, inputs: Inputs, seed: int, epochs: int) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="an .npz file; by default a graph is generated")
-    parser.add_argument("--seeds", type=int, default=1, help="how many times to train")
+    parser.add_argument("--runs", type=int, default=1, help="each with the next seed")
     parser.add_argument("--epochs", type=int, default=200)
     options = parser.parse_args()
     data = graph_data.labelled(options.data)
     inputs = prepare(data)
     print(f"{inputs.adjacency.num_rows} nodes on {jax.default_backend()}")
     results = []
-    for seed in range(options.seeds):
+    for seed in range(options.runs):
         results.append(accuracy(train(data, inputs, seed, options.epochs), inputs, data.test))
         print(f"seed {seed}: test accuracy {results[-1]:.1f}%")
     print(f"mean test accuracy {np.mean(results):.1f}%")

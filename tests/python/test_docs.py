@@ -31,5 +31,5 @@ def test_the_example_prints_what_it_says(page, capsys):
 
 
 def test_every_op_is_in_the_manual():
-    listed = re.findall(r"^\| `(\w+\.\w+)` \|", (ROOT / "docs/ops.md").read_text(), re.M)
+    listed = re.findall(r"^\| `(\w+\.[\w.]+)` \|", (ROOT / "docs/ops.md").read_text(), re.M)
     assert sorted(listed) == list(hopkit.ops())

@@ -54,7 +54,7 @@ def test_a_classifier_learns_and_repeats(run, host, job, least):
 
 @on_both
 def test_pinsage_beats_the_most_popular_items_and_repeats(run, host):
-    job = "pinsage", "--epochs=30", f"--device={host.device}"
+    job = "recommend", "--epochs=30", f"--device={host.device}"
     output = run(*job)
     assert figure("recall@20", output) > 2 * figure("most popular", output) > 0
     assert "weights" in output and run(*job) == output
@@ -97,7 +97,7 @@ def test_sharded_training_does_as_well_as_one_process(run, host, num_ranks):
     assert torchrun(num_ranks, host.device) == pytest.approx(alone, abs=1)
 
 
-@pytest.mark.parametrize("name", ["gcn", "pinsage"])
+@pytest.mark.parametrize("name", ["gcn", "recommend"])
 def test_a_wrong_file_is_named(run, name, tmp_path):
     (tmp_path / "text.npz").write_text("0 1\n")
     np.savez(tmp_path / "bare.npz", shape=[1, 1], indptr=[0, 1], indices=[0])

@@ -277,7 +277,7 @@ def test_the_example_reaches_the_published_accuracy_on_cora(shared):
         EXAMPLES / "gcn_jax.py",
         "--data",
         shared / "data/cora.npz",
-        "--seeds=5",
+        "--runs=5",
     ]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert float(output.split()[-1].rstrip("%")) == pytest.approx(81.5, abs=1)

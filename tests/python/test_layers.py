@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -379,13 +380,28 @@ def test_pooling_merges_matched_neighbours(host, weighted, reduce):
     assert_close(found, with_gradients(expected[labels], pool, x))
 
 
+@on_both
+@main_layers
+@with_and_without_w
+def test_a_graph_of_numpy_arrays_serves_a_layer(host, name, weighted):
+    layer, (graph, x, w) = (
+        make_layer(name, host.device),
+        make_inputs(host.device, weighted=weighted),
+    )
+    assert torch.equal(layer(graph.to(np.empty(0)), x, w), layer(graph, x, w))
+
+
+@on_both
+def test_a_graph_of_numpy_arrays_serves_pooling(host):
+    graph, x, _ = make_inputs(host.device)
+    assert torch.equal(GraclusPool()(graph.to(np.empty(0)), x).x, GraclusPool()(graph, x).x)
+
+
 @main_layers
 def test_a_layer_says_what_is_wrong_with_its_arguments(name):
     layer, (graph, x, w) = make_layer(name, "cpu"), make_inputs("cpu", (10, 30))
-    of_arrays = Graph.from_csr(graph.indptr.numpy(), graph.indices.numpy(), 30)
     for arguments, kind, message in [
         ((x, graph), TypeError, "graph is of type Tensor"),
-        ((of_arrays, x), TypeError, "ndarray; needs tensors"),
         ((graph.transpose(), x[:10]), ValueError, "30 rows and 10 columns"),
         ((graph, x[:10]), ValueError, r"x has shape \[10, 6\].*\[30, 6\]"),
         ((graph, x[:, 1:]), ValueError, r"x has shape \[30, 5\]"),

@@ -1,5 +1,6 @@
 """hopkit.torch's mini-batches: what they hold, and that only the seed and the epoch decide it."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -227,6 +228,12 @@ def test_a_graph_on_the_gpu_takes_no_workers(host, options):
 def test_a_loader_refuses_bad_arguments_at_once(targets, batch_size, kind, message):
     with pytest.raises(kind, match=message):
         BlockLoader(make_sampler()[0], targets, batch_size)
+
+
+def test_a_graph_of_numpy_arrays_gives_the_same_tensors():
+    sampler = make_sampler()[0]
+    of_arrays = BlockSampler(sampler.graph.to(np.empty(0)), FANOUTS)
+    assert_close(tensors_of(of_arrays(TARGETS)), tensors_of(sampler(TARGETS)))
 
 
 def test_a_sampler_refuses_bad_arguments_at_once():

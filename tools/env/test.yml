@@ -4,9 +4,11 @@ dependencies:
   - python=3.12
   - pip
   - pytest
+  - pytest-xdist
   - numpy>=2.1
   - scipy
   - networkx
   - pytorch=2.10=cpu_mkl*
+  - pytorch_geometric
   - jax=0.10
   - jaxlib=0.10=cpu*

@@ -142,7 +142,7 @@ def _save_arg(ctx: Any, inputs: Sequence[Any], output: Array) -> None:
 
 
 def _register(op: Any, save: Callable[..., None], backward: Callable[..., _Grads]) -> None:
-    """What torch.library.register_autograd does, less the tens of microseconds that it adds to a call."""
+    """torch.library.register_autograd, less the tens of microseconds that it adds to a call."""
 
     def run(*inputs: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 import hopkit
 from hopkit import Graph
+from hopkit._graph import meet
 from hopkit._messages import Reduce
 
 
@@ -67,7 +68,7 @@ class GCNConv(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
-        w = _checked_weights(graph, x, w, self.lin)
+        graph, w = _checked(graph, x, w, self.lin)
         if self.normalize:
             dtype = _weight_type(self.lin)
             graph, w = gcn_norm(graph, w, add_self_loops=self.add_self_loops, dtype=dtype)
@@ -104,7 +105,7 @@ class SAGEConv(nn.Module):
             lin.reset_parameters()
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
-        w = _checked_weights(graph, x, w, self.lin_l)
+        graph, w = _checked(graph, x, w, self.lin_l)
         out = _biased(_aggregate_and_project(graph, x, w, self.aggr, self.lin_l), self.lin_l.bias)
         if self.lin_r is not None:
             out = out + _project_destinations(graph, x, self.lin_r.weight)
@@ -154,7 +155,7 @@ class GATConv(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
-        w = _checked_weights(graph, x, w, self.lin)
+        graph, w = _checked(graph, x, w, self.lin)
         if self.add_self_loops:
             graph, w = _with_missing_loops(graph, w, _weight_type(self.lin))
         elif w is None:
@@ -196,7 +197,7 @@ class PinSAGEConv(nn.Module):
             nn.init.zeros_(lin.bias)
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
-        w = _checked_weights(graph, x, w, self.lin_src)
+        graph, w = _checked(graph, x, w, self.lin_src)
         h = _biased(_project(x, self.lin_src.weight), self.lin_src.bias).relu()
         if w is None:
             neighbors = hopkit.spmm(graph, h, reduce="mean")
@@ -236,7 +237,7 @@ def gcn_norm(
         rowless = of_rows.new_full((graph.num_cols - graph.num_rows,), float(add_self_loops))
         return edges, weights * hopkit.sddmm(edges, torch.cat([of_rows, rowless]), of_rows, "mul")
 
-    _check_graph(graph)
+    graph = _checked_graph(graph, torch.empty(0) if w is None else w)
     return graph.memo(("gcn_norm", add_self_loops, dtype), make) if w is None else make()
 
 
@@ -313,28 +314,30 @@ def _weight_type(lin: nn.Linear) -> torch.dtype:
     return torch.promote_types(lin.weight.dtype, torch.float32)
 
 
-def _check_graph(graph: Graph) -> None:
+def _checked_graph(graph: Graph, beside: Tensor) -> Graph:
+    """The graph in tensors. One of NumPy's arrays goes to the device of `beside`."""
     if not isinstance(graph, Graph):
         raise TypeError(f"graph is of type {type(graph).__name__}; must be a hopkit.Graph")
-    if not isinstance(graph.indices, Tensor):
-        raise TypeError(f"graph holds arrays of type {type(graph.indices).__name__}; needs tensors")
     if graph.num_rows > graph.num_cols:
         raise ValueError(
             f"graph has {graph.num_rows} rows and {graph.num_cols} columns; "
             "a layer's destinations must be the first of its sources"
         )
+    return meet("a layer", graph, weight=beside)[0]
 
 
-def _checked_weights(graph: Graph, x: Features, w: Tensor | None, lin: nn.Linear) -> Tensor | None:
-    """Checks a layer's arguments, and gives `w` in the type that suits its parameters."""
-    _check_graph(graph)
+def _checked(
+    graph: Graph, x: Features, w: Tensor | None, lin: nn.Linear
+) -> tuple[Graph, Tensor | None]:
+    """Checks a layer's arguments, and gives the graph and `w` as they suit its parameters."""
+    graph = _checked_graph(graph, lin.weight)
     if tuple(x.shape) != (graph.num_cols, lin.in_features):
         raise ValueError(
             f"x has shape {list(x.shape)}; needs a row for each of the graph's columns, "
             f"and the layer's in_channels: {[graph.num_cols, lin.in_features]}"
         )
     if w is None:
-        return None
+        return graph, None
     if tuple(w.shape) != (graph.num_edges,):
         raise ValueError(f"w has shape {list(w.shape)}; needs one per edge: [{graph.num_edges}]")
-    return w.to(_weight_type(lin))
+    return graph, w.to(_weight_type(lin))

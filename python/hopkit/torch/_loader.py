@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 
 import hopkit
 from hopkit import Block, Graph
+from hopkit._graph import meet
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,8 +72,7 @@ class BlockSampler:
         w: Tensor | None = None,
         importance_rounds: int = 0,
     ) -> None:
-        if not isinstance(graph, Graph) or not isinstance(graph.indices, Tensor):
-            raise TypeError("graph must be a hopkit.Graph of torch tensors")
+        graph, _ = meet("BlockSampler", graph, w=torch.empty(0) if w is None else w)
         if graph.num_rows != graph.num_cols:
             raise ValueError(f"graph has shape {graph.shape}; must be square")
         self.graph = graph

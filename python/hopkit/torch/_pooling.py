@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 import hopkit
 from hopkit import Graph
+from hopkit._graph import meet
 from hopkit._messages import Reduce
 
 
@@ -46,6 +47,7 @@ class GraclusPool(nn.Module):
 
     def forward(self, graph: Graph, x: Tensor, w: Tensor | None = None, *, key: int = 0) -> Pooled:
         """`key` breaks ties, and without weights each one gives another matching."""
+        graph, (x, w) = meet("GraclusPool", graph, x=x, w=w)
         w = None if w is None else w.detach()
         matching = hopkit.match(graph, key, w)
         labels, num_clusters = matching.labels, int(matching.num_clusters)

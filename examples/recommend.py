@@ -1,6 +1,6 @@
 """Recommends items with PinSAGE (Ying et al., 2018), and compares it with the most popular ones.
 
-    python examples/pinsage.py [--data gowalla.npz]
+    python examples/recommend.py [--data gowalla.npz]
 
 An item's vector comes from those that walks from it visit most, and a user's is the mean of their
 items'. Each epoch hides half of the pairs, and learns to tell them from random items.
