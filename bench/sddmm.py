@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -60,7 +61,7 @@ class Case:
     def device(self) -> str:
         return str(self.plan.device.type)
 
-    def sddmm(self, **changes: Any) -> Work:
+    def sddmm(self, **changes: Any) -> Callable[[], torch.Tensor]:
         arguments = {"lhs": self.by_source, "op": self.op, "plan": self.plan}
         arguments |= {"rhs": None if self.op == "copy_lhs" else self.by_destination}
         arguments |= {"edge_ids": self.edge_ids, **changes}

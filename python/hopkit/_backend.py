@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy
 
 from hopkit import _core
+from hopkit._aggregate import aggregate
 from hopkit._library import Array
 from hopkit._support import Results, library_of
 
@@ -94,9 +95,7 @@ class Backend:
     def spmm(
         self, graph: Graph, x: Array, w: Array, op: str | None, reduce: str, empty: str
     ) -> Array:
-        return self.call(
-            "spmm.csr", **graph._operands(), x=x, w=w, op=op, reduce=reduce, empty=empty
-        ).out
+        return aggregate(_core.call, *graph._operands().values(), x, w, op, reduce, empty)
 
     def sddmm(
         self, graph: Graph, lhs: Array, rhs: Array, op: str, lhs_target: str, rhs_target: str

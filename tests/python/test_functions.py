@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hopkit
-from hopkit import Graph
+from hopkit import Graph, _aggregate
 from hosts import GRAPH, WEIGHTED_SUM, W, X, on
 
 RNG = np.random.default_rng(0)
@@ -153,3 +153,37 @@ def test_a_docstring_has_an_example_that_runs(host, documented):
     example = doctest.DocTestParser().get_doctest(documented.__doc__, names, "example", None, 0)
     outcome = doctest.DocTestRunner().run(example)
     assert (outcome.failed, outcome.attempted > 0) == (0, True)
+
+
+@on()
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+def test_putting_weights_in_slot_order_changes_no_result(host, monkeypatch, reduce):
+    rows = np.where(np.arange(400) % 7, ROWS, -1)
+    graph = Graph.from_coo(host.array(rows), host.array(COLS), 40)
+    x, w = host.array(RNG.integers(9, size=(40, 64)), "float32"), host.array(WEIGHTS)
+    expected = host.numpy(hopkit.spmm(graph, x, w, reduce=reduce))
+    monkeypatch.setattr(_aggregate, "MIN_WEIGHT_BYTES", 0)
+    assert_array_equal(host.numpy(hopkit.spmm(graph, x, w, reduce=reduce)), expected)
+
+
+@pytest.mark.parametrize(
+    ("least_bytes", "x_shape", "w_shape", "gathers"),
+    [
+        (1600, (64,), (), True),
+        (1601, (64,), (), False),
+        (0, (63,), (), False),
+        (0, (8, 8), (8, 1), False),
+    ],
+)
+def test_only_many_single_weights_for_wide_rows_are_gathered(
+    monkeypatch, least_bytes, x_shape, w_shape, gathers
+):
+    def call(name, *arguments):
+        called.append(name)
+        return hopkit.call(name, *arguments)
+
+    called, graph = [], Graph.from_coo(ROWS, COLS, 40)
+    x, w = np.ones((40, *x_shape), np.float32), np.ones((400, *w_shape), np.float32)
+    monkeypatch.setattr(_aggregate, "MIN_WEIGHT_BYTES", least_bytes)
+    _aggregate.aggregate(call, graph.indptr, graph.indices, graph.edge_ids, None, x, w, None)
+    assert called == ["sddmm.csr"] * gathers + ["spmm.csr"]

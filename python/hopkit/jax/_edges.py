@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from hopkit import _gradients
+from hopkit._aggregate import aggregate
 from hopkit._gradients import At, Like, Pair
 from hopkit._graph import Graph
 from hopkit._jax import holds_tracer
@@ -126,8 +127,7 @@ class Edges:
         """Any reducer. Max and min find their winners only if there is to be a backward pass."""
 
         def run(graph: Graph, x: Array, w: Array) -> Array:
-            options = {"op": op, "reduce": reduce, "empty": empty}
-            return call("spmm.csr", **graph._operands(), x=x, w=w, **options).out
+            return aggregate(call, *graph._operands().values(), x, w, op, reduce, empty)
 
         def forward(edges: Edges, operands: Pair, needs: Needs) -> tuple[Array, Any]:
             if reduce in ("max", "min"):
@@ -157,7 +157,7 @@ class Edges:
             return self.spmm(x, w, op, "sum", "zero")
 
         def run(graph: Graph, x: Array, w: Array) -> Array:
-            return call("spmm.csr", **_reverse_of(graph), x=x, w=w, op=op).out
+            return aggregate(call, **{"plan": None, **_reverse_of(graph)}, x=x, w=w, op=op)
 
         def again(edges: Edges, x: Array, w: Array) -> Array:
             return edges.sum_onto(end, x, w, op)

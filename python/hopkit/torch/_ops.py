@@ -5,10 +5,12 @@ Each op on a graph starts with the graph's four arrays, and takes its sizes from
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 
+from hopkit._aggregate import aggregate
 from hopkit._core import call
 from hopkit._library import Array
 from hopkit.torch import _transposes
@@ -26,11 +28,7 @@ def _like_first(num_rows: int, lhs: Array, rhs: Array) -> Array:
     return (rhs if lhs is None else lhs).new_empty((num_rows, *_features(lhs, rhs)))
 
 
-def _run_spmm(
-    indptr: Array, indices: Array, edge_ids: Array, plan: Array, x: Array, w: Array, *how: Any
-) -> Array:
-    op, reduce, empty = how
-    return call("spmm.csr", indptr, indices, x, w, op, reduce, edge_ids, empty, False, plan).out
+_run_spmm = functools.partial(aggregate, call)
 
 
 def _fake_spmm(
@@ -63,9 +61,9 @@ def _run_spmm_transposed(
     op, num_cols = how
     kept = _transposes.find(indptr, indices, edge_ids, num_cols)
     if kept is not None:
-        return _run_spmm(*kept._operands().values(), x, w, op, "sum", "zero")
+        return _run_spmm(*kept._operands().values(), x, w, op)
     made = call("graph.transpose", indptr, indices, num_cols, edge_ids)
-    return _run_spmm(*vars(made).values(), None, x, w, op, "sum", "zero")
+    return _run_spmm(*vars(made).values(), None, x, w, op)
 
 
 def _fake_spmm_transposed(*arguments: Any) -> Array:
