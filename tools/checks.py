@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BAZEL = (str(ROOT / "dev"), "bazel")
+DEV = str(ROOT / "dev")
+BAZEL = (DEV, "bazel")
 
 
 @dataclass

@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-from checks import BAZEL, Tally, announce, output_of, succeeds
+from checks import BAZEL, DEV, Tally, announce, output_of, succeeds
 
 # Suite -> (Bazel configuration, GoogleTest targets, further flags).
 CPP_SUITES = {
@@ -16,7 +18,10 @@ CPP_SUITES = {
     "asan": ("asan", "tests(//...)", []),
     "tsan": ("tsan", "//tests:abi_test + //tests:ops_test", ["--test_filter=*Thread*:Process.*"]),
 }
-SUITES = [*CPP_SUITES, "python"]
+SUITES = [*CPP_SUITES, "python", "torches"]
+# What the one built package must also pass with the oldest and the newest PyTorch.
+TORCHES = ("oldest", "newest")
+TORCH_TESTS = ("autograd", "functions", "graph", "layers", "loader", "torch", "torch_ops")
 PYTHON_TARGETS = [
     "//:libhopkit.so",
     "//python:package",
@@ -50,17 +55,40 @@ def build(tally: Tally, config: str, *targets: str) -> Path | None:
     return None
 
 
-def run_pytest(tally: Tally, built: Path, *arguments: str) -> None:
+def run_pytest(tally: Tally, built: Path, *runs: Sequence[str]) -> None:
+    """Makes the runs at once. Each is a Python and then pytest's arguments."""
     env = {
         "HOPKIT_DEMO": str(built / DEMO),
         "HOPKIT_GUEST_LIBRARY": str(built / "tests/guest/libguest.so"),
         "HOPKIT_LIBRARY": str(built / "libhopkit.so"),
         "PYTHONPATH": str(built / "python/package"),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.xml")
-        pytest = (sys.executable, "-m", "pytest", "-q", "-rfE", f"--junitxml={report}")
-        count(tally, [report], succeeds(*pytest, *arguments, env=env))
+
+    def passes(run: Sequence[str], report: Path) -> bool:
+        python, *arguments = run
+        options = ("-q", "-rfE", "-p", "no:cacheprovider", f"--junitxml={report}")
+        return succeeds(python, "-m", "pytest", *options, *arguments, env=env)
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        reports = [Path(folder, f"{number}.xml") for number in range(len(runs))]
+        count(tally, reports, all(list(pool.map(passes, runs, reports))))
+
+
+def on_all_cores(*arguments: str) -> list[str]:
+    """A file stays with one worker, since its tests may share processes or compiled code."""
+    return [
+        sys.executable,
+        "--numprocesses=auto",
+        "--maxprocesses=8",
+        "--dist=loadfile",
+        *arguments,
+    ]
+
+
+def with_torch(environment: str) -> list[str]:
+    python = f"{output_of(DEV, 'environment', environment)}/bin/python"
+    files = (f"tests/python/test_{name}.py" for name in TORCH_TESTS)
+    return [python, "-k", "not jax and not cupy", *files]
 
 
 def run_cpp(tally: Tally, suite: str) -> None:
@@ -73,7 +101,7 @@ def run_cpp(tally: Tally, suite: str) -> None:
     logs = built.with_name("testlogs")
     count(tally, [logs / label[2:].replace(":", "/") / "test.xml" for label in targets], succeeded)
     if suite == "asan":
-        run_pytest(tally, built, "tests/demo", "-k", "not cuda")
+        run_pytest(tally, built, [sys.executable, "-n", "auto", "tests/demo", "-k", "not cuda"])
 
 
 def main() -> None:
@@ -85,7 +113,8 @@ def main() -> None:
         if suite in CPP_SUITES:
             run_cpp(tally, suite)
         elif built := build(tally, "strict", *PYTHON_TARGETS):
-            run_pytest(tally, built)
+            runs = map(with_torch, TORCHES) if suite == "torches" else [on_all_cores()]
+            run_pytest(tally, built, *runs)
     tally.finish()
 
 
