@@ -2,6 +2,7 @@
 // (combine.h). Edges are independent, so a hub is shared out like any other row.
 #include "kernels/runtime/cpu.h"
 
+#include "kernels/message/clear.h"
 #include "kernels/message/plan_cpu.h"
 #include "kernels/runtime/offsets.h"
 #include "kernels/sddmm/combine.h"
@@ -19,17 +20,6 @@ typedef struct sddmm_state {
   bool cleared;  // all of `out` is 0 to begin with
 } sddmm_state;
 
-static void clear_rows(void *data, hk_range rows) {
-  const hk_matrix *out = &((const sddmm_state *)data)->job->out;
-  const int64_t bytes = out->width * hk_real_bytes(out->type);
-  if (bytes == 0 || rows.begin == rows.end) return;
-  if (bytes == out->row_bytes) {
-    memset(hk_row(out, rows.begin), 0, (rows.end - rows.begin) * bytes);
-    return;
-  }
-  for (int64_t row = rows.begin; row < rows.end; row++) memset(hk_row(out, row), 0, bytes);
-}
-
 static void run_task(void *data, hk_range task) {
   const sddmm_state *state = data;
   const hk_sddmm_job *job = state->job;
@@ -40,7 +30,7 @@ static void run_task(void *data, hk_range task) {
     hk_stretch stretch;
     if (!hk_bound_stretch(state->faults, job, items, cuts, &stretch)) return;
     const hk_range padding = {state->combine(state->faults, job, &stretch), stretch.slots.end};
-    if (!state->cleared) clear_rows(data, padding);
+    if (!state->cleared) hk_clear_rows(&job->out, padding);
     cut = cuts.end;
   }
 }
@@ -66,10 +56,7 @@ hk_status hk_sddmm_cpu(hk_context *context, const void *data) {
   if (*faults->word == HK_NO_FAULT) {
     const int64_t item_work = job->out.width * job->depth + ITEM_OVERHEAD;
     state.cleared = hk_maps_edges(job) || job->depth == 0;
-    if (state.cleared) {
-      hk_parallel_ranges(context, job->out.num_rows, MIN_TASK_WORK / (job->out.width + 1) + 1,
-                         clear_rows, &state);
-    }
+    if (state.cleared) HK_TRY(hk_clear_cpu(context, &job->out));
     const int64_t task_items = hk_round_up(MIN_TASK_WORK / item_work + 1, HK_PLAN_STEP);
     hk_parallel_ranges(context, hk_num_items(graph), task_items, run_task, &state);
   }

@@ -275,6 +275,10 @@ TEST_P(SddmmOnGpu, HugeGraphs) {
   EXPECT_TRUE(IsRight(SddmmArgs(dense, {"dot", {256}, {256}})));
   EXPECT_TRUE(
       IsRight(SddmmArgs(dense, {"dot", {2, 128}, {128}, kFloat32, "uv", EdgeIds::kScattered})));
+  EXPECT_TRUE(IsRight(SddmmArgs(dense, {"dot", {128}, {128}, kFloat64}, kInt64, kInt64)));
+  const Args args = SddmmArgs(dense, {"dot", {256}, {256}});
+  Call call(FindOp("sddmm.csr"), args.With("indices", args["indices"].WithId(40, 70000)), device());
+  EXPECT_EQ(call.Run().status, HK_ERR_INDEX);
 }
 
 HK_TEST_ON(SddmmOnGpu, kDLCUDA);

@@ -172,13 +172,16 @@ TEST_P(Softmax, ARepeatedEdgeIdCountsForEachOfItsSlots) {
 
 TEST_P(Softmax, BitsRepeatOnEveryRun) {
   FloatList grad;
-  for (int repeat = 0; repeat < 2000; repeat++) grad.insert(grad.end(), {1e8, 1, -1e8});
-  const Args args = {{"indptr", Ids({0, 6000})},
-                     {"y", Floats(FloatList(6000, 1.0 / 6000))},
-                     {"grad", Floats(grad)}};
-  Call call(FindOp("softmax.edges.backward"), args, device());
-  const Outcome first = call.Run();
-  for (int run = 1; run < 100; run++) ASSERT_TRUE(SameBits(call.Run(), first)) << "run " << run;
+  constexpr int64_t kSlots = 120000;  // a hub, which many workers share
+  while (grad.size() < kSlots) grad.insert(grad.end(), {1e8, 1, -1e8});
+  const Args forward = ForwardArgs(FromDegrees("hub", {kSlots}, 1), {});
+  const Args backward = BackwardArgs(forward, Forward(forward)).With("grad", Floats(grad));
+  for (const auto &[op, args] :
+       {std::pair("softmax.edges", forward), std::pair("softmax.edges.backward", backward)}) {
+    Call call(FindOp(op), args, device());
+    const Outcome first = call.Run();
+    for (int run = 1; run < 100; run++) ASSERT_TRUE(SameBits(call.Run(), first)) << op << run;
+  }
 }
 
 TEST_P(Softmax, BitsDoNotDependOnLayoutOrIds) {
