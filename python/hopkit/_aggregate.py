@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from hopkit._library import Array
 from hopkit._support import Results
@@ -22,10 +22,7 @@ def _gains_by_slot_order(x: Array, w: Array) -> bool:
 
 def aggregate(
     call: Callable[..., Results],
-    indptr: Array,
-    indices: Array,
-    edge_ids: Array,
-    plan: Array,
+    graph: Iterable[Array],
     x: Array,
     w: Array,
     op: str | None,
@@ -36,6 +33,7 @@ def aggregate(
 
     The op cannot do that itself, since it stores nothing per edge.
     """
+    indptr, indices, edge_ids, plan = graph
     if edge_ids is not None and x is not None and w is not None and _gains_by_slot_order(x, w):
         # With the edge ids for its sources, a copy from each source is that gather.
         w, edge_ids = call("sddmm.csr", indptr, edge_ids, w, None, "copy_lhs").out, None

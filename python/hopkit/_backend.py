@@ -95,7 +95,7 @@ class Backend:
     def spmm(
         self, graph: Graph, x: Array, w: Array, op: str | None, reduce: str, empty: str
     ) -> Array:
-        return aggregate(_core.call, *graph._operands().values(), x, w, op, reduce, empty)
+        return aggregate(_core.call, graph._operands().values(), x, w, op, reduce, empty)
 
     def sddmm(
         self, graph: Graph, lhs: Array, rhs: Array, op: str, lhs_target: str, rhs_target: str
@@ -160,6 +160,8 @@ def _as_guest(caller: str, name: str, value: object) -> Array:
     """A list, a tuple or a range of numbers, as a NumPy array."""
     if not isinstance(value, (list, tuple, range)):
         raise TypeError(f"{caller}: {name} is a {type(value).__name__}; must be an array")
+    if len(value) and backend_of(value[0]) not in (None, NUMPY):
+        raise TypeError(f"{caller}: {name} is a sequence of arrays; stack them into one")
     return numpy.asarray(value, dtype=None if len(value) else numpy.int64)
 
 

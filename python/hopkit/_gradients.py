@@ -177,11 +177,13 @@ def of_sum(
     if reduce == "mean":
         wide = grad.dtype if grad.dtype.itemsize >= 4 else edges.xp.float32
         degrees = edges.cast(edges.degrees().clip(1), wide)
-        grad = edges.cast(grad / _with_axes(degrees, grad.ndim), grad.dtype)
+        grad = edges.cast(edges.cast(grad, wide) / _with_axes(degrees, grad.ndim), grad.dtype)
     return of_messages(edges, op, At(x, "u"), At(w, "e"), At(grad, "v"), needs)
 
 
 # ---- Max and min
+
+MAX_SCATTER_ROWS = 1 << 30  # that spmm.csr.backward takes
 
 
 class _Winners:
@@ -212,8 +214,13 @@ class _Winners:
         return self.edges.xp.moveaxis(picked, self.front, self.axes) if self.axes else picked
 
     def collect(self, grad: Array) -> Array:
-        totals = self.edges.scatter(self._fold(grad), self.arg, self.operand.shape[0])
-        return totals.reshape(self.operand.shape)
+        return self._scatter(self._fold(grad), self.arg).reshape(self.operand.shape)
+
+    def _scatter(self, terms: Array, arg: Array) -> Array:
+        most = MAX_SCATTER_ROWS
+        if arg.shape[0] > most:
+            return self._scatter(terms[:most], arg[:most]) + self._scatter(terms[most:], arg[most:])
+        return self.edges.scatter(terms, arg, self.operand.shape[0])
 
 
 def of_extremum(
@@ -225,13 +232,13 @@ def of_extremum(
         terms = grad
         if reads_operands(op):
             weights = _Winners(edges, w, args[1]).values()
-            is_div = op == "div"
-            terms = grad / edges.xp.where(args[1] < 0, 1, weights) if is_div else grad * weights
+            terms, is_div = edges.cast(grad, w.dtype), op == "div"
+            terms = terms / edges.xp.where(args[1] < 0, 1, weights) if is_div else terms * weights
         left = _Winners(edges, x, args[0]).collect(terms)
     if needs[1]:
         terms = edges.cast(grad, w.dtype)
         if reads_operands(op):
-            terms = terms * _Winners(edges, x, args[0]).values()
+            terms = terms * edges.cast(_Winners(edges, x, args[0]).values(), w.dtype)
         right = _Winners(edges, w, args[1]).collect(terms)
     return _finish(edges, op, (left, right), x, w)
 

@@ -372,7 +372,7 @@ class Graph:
         arrays = {name: state[name] for name in ("indptr", "indices", "edge_ids")}
         backend, _, (indptr, indices, edge_ids) = unite("Graph", arrays)
         Graph.__init__(self, backend, indptr, indices, edge_ids, state["num_cols"])
-        if state["checked"]:
+        if state["checked"] and _are_eager(backend, indptr, indices, edge_ids):
             self._checked()
 
 
@@ -430,7 +430,8 @@ def framework_arrays(**values: Any) -> dict[str, Array]:
     return {
         name: value
         for name, value in values.items()
-        if hasattr(value, "shape") and backend_of(value) not in (None, NUMPY)
+        if not isinstance(value, (int, float, str, type(None)))  # compilers may trace these
+        and backend_of(value) not in (None, NUMPY)
     }
 
 

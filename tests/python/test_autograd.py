@@ -247,3 +247,11 @@ def test_edge_softmax_has_dgls_gradients(host, shared):
         y.backward(host.array(golden[f"{case}.dy"]))
         assert_allclose(host.numpy(y.detach()), golden[f"{run}.y"], atol=1e-5)
         assert_allclose(host.numpy(z.grad), golden[f"{run}.dz"], atol=1e-5)
+
+
+def test_more_winners_than_one_call_takes_are_summed_in_parts(host, monkeypatch):
+    graph, (x, w) = graph_on(host), operands(host, "mul", ((3,), ()))
+    expected = torch.autograd.grad(hopkit.spmm(graph, x, w, reduce="max").sum(), (x, w))
+    monkeypatch.setattr("hopkit._gradients.MAX_SCATTER_ROWS", 3)
+    found = torch.autograd.grad(hopkit.spmm(graph, x, w, reduce="max").sum(), (x, w))
+    torch.testing.assert_close(found, expected)

@@ -185,5 +185,5 @@ def test_only_many_single_weights_for_wide_rows_are_gathered(
     called, graph = [], Graph.from_coo(ROWS, COLS, 40)
     x, w = np.ones((40, *x_shape), np.float32), np.ones((400, *w_shape), np.float32)
     monkeypatch.setattr(_aggregate, "MIN_WEIGHT_BYTES", least_bytes)
-    _aggregate.aggregate(call, graph.indptr, graph.indices, graph.edge_ids, None, x, w, None)
+    _aggregate.aggregate(call, graph._operands().values(), x, w, None)
     assert called == ["sddmm.csr"] * gathers + ["spmm.csr"]

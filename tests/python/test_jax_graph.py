@@ -305,3 +305,15 @@ def test_gradients_under_shard_map_and_on_sharded_arrays():
         sharded = jax.device_put(x, NamedSharding(mesh, columns))
         assert gradients(by_parts, sharded) == gradients(loss, sharded) == gradients(loss, x)
     """)
+
+
+@everywhere
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_gradients_of_halves_need_no_implicit_promotion(reduce):
+    def total(x, w):
+        return hopkit.spmm(hopkit.Graph.from_csr(**GRAPH), x, w, reduce=reduce).sum()
+
+    operands = jnp.asarray(X, jnp.bfloat16), jnp.asarray(W)
+    with jax.numpy_dtype_promotion("strict"):
+        found = jax.grad(total, (0, 1))(*operands)
+    assert_equal_trees(found, jax.grad(total, (0, 1))(*operands))

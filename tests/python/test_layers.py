@@ -1,6 +1,8 @@
 """hopkit.torch's layers, against dense formulas and PyG, and under torch's transformations."""
 
 import copy
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -221,7 +223,7 @@ def test_blocks_can_carry_the_whole_graphs_normalisation(host):
     plain = GCNConv(IN, 4, normalize=False).to(host.device)
     plain.load_state_dict(layer.state_dict())
     looped, w = gcn_norm(graph)
-    assert gcn_norm(graph)[1] is w
+    gcn_norm(graph)[1].zero_()  # must not reach what the layer keeps
     targets = torch.tensor([9, 1, 4], device=host.device)
     block = hopkit.sample_block(looped, targets, -1, key=0)
     assert_close(plain(block.graph, x[block.nodes], w[block.edge_ids]), layer(graph, x)[targets])
@@ -388,13 +390,51 @@ def test_a_graph_of_numpy_arrays_serves_a_layer(host, name, weighted):
         make_layer(name, host.device),
         make_inputs(host.device, weighted=weighted),
     )
-    assert torch.equal(layer(graph.to(np.empty(0)), x, w), layer(graph, x, w))
+    of_arrays = graph.to(np.empty(0)), x, w if w is None else w.numpy(force=True)
+    assert torch.equal(layer(*of_arrays), layer(graph, x, w))
 
 
 @on_both
 def test_a_graph_of_numpy_arrays_serves_pooling(host):
     graph, x, _ = make_inputs(host.device)
     assert torch.equal(GraclusPool()(graph.to(np.empty(0)), x).x, GraclusPool()(graph, x).x)
+
+
+@pytest.mark.parametrize("name", ["gcn-widening", "sage-mean", "gat", "pinsage"])
+def test_a_layer_compiles_with_sparse_features(name):
+    torch._dynamo.reset()
+    layer, (graph, _, _) = make_layer(name, "cpu"), make_inputs("cpu")
+    words, _, values = make_inputs("cpu", (30, IN))
+    x = SparseFeatures(words, values)
+    assert_close(torch.compile(layer, fullgraph=True, backend="eager")(graph, x), layer(graph, x))
+
+
+@main_layers
+@pytest.mark.parametrize("shape", [(30, 30), (10, 30)], ids=["whole", "block"])
+def test_weights_that_a_hook_works_out_are_trained(name, shape):
+    layer, (graph, x, _) = make_layer(name, "cpu"), make_inputs("cpu", shape)
+    linears = [torch.nn.utils.spectral_norm(child) for child in layer.children()]
+    for _ in range(2):
+        layer(graph, x).sum().backward()
+    assert all(lin.weight_orig.grad.any() for lin in linears)
+
+
+@every_layer
+def test_a_graph_is_freed_without_the_cycle_collector(name):
+    layer, (graph, x, _) = make_layer(name, "cpu"), make_inputs("cpu")
+    graph = Graph.from_csr(graph.indptr, graph.indices)
+    gc.disable()
+    try:
+        layer(graph, x).sum().backward()
+        graph = weakref.ref(graph)
+        assert graph() is None
+    finally:
+        gc.enable()
+
+
+def test_a_row_without_weight_attends_to_nothing():
+    layer, (graph, x, w) = make_layer("gat-no-loops", "cpu"), make_inputs("cpu")
+    assert not layer(graph, x, 0 * w).any()
 
 
 @main_layers

@@ -1,5 +1,8 @@
 """hopkit.torch's mini-batches: what they hold, and that only the seed and the epoch decide it."""
 
+import io
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -198,13 +201,13 @@ def test_batches_come_pinned(host, num_workers):
 
 
 @on("torch-cuda")
-def test_a_batch_waits_for_the_gpu_once_for_each_layer(host):
+def test_a_batch_waits_for_the_gpu_twice_for_each_layer(host):
     batches = iter(make_loader(make_sampler("cuda")[0]))
     next(batches)
     with torch.profiler.profile() as profile:
         next(batches)
     waits = [event for event in profile.events() if "StreamSynchronize" in event.name]
-    assert len(waits) == len(FANOUTS)
+    assert len(waits) == 2 * len(FANOUTS)  # for the numbers of edges and of nodes
 
 
 @on("torch-cuda")
@@ -234,6 +237,24 @@ def test_a_graph_of_numpy_arrays_gives_the_same_tensors():
     sampler = make_sampler()[0]
     of_arrays = BlockSampler(sampler.graph.to(np.empty(0)), FANOUTS)
     assert_close(tensors_of(of_arrays(TARGETS)), tensors_of(sampler(TARGETS)))
+
+
+def test_numpy_weights_and_seeds_and_no_targets_are_taken():
+    sampler, w = make_sampler(w=True)
+    of_arrays = BlockSampler(sampler.graph, FANOUTS, w=w.numpy())
+    assert contents(make_loader(of_arrays, seed=np.int64(7))) == contents(make_loader(sampler))
+    assert len(sampler([]).nodes) == 0
+
+
+def test_batches_from_a_worker_hold_no_files_and_can_be_saved():
+    list(make_loader(num_workers=1))  # opens what torch keeps for all its workers
+    before = len(os.listdir("/proc/self/fd"))
+    batches = list(make_loader(num_workers=1))
+    assert len(os.listdir("/proc/self/fd")) < before + len(batches)
+    file = io.BytesIO()
+    torch.save(batches, file)
+    file.seek(0)
+    assert contents(torch.load(file, weights_only=torch.__version__ >= "2.6")) == contents(batches)
 
 
 def test_a_sampler_refuses_bad_arguments_at_once():

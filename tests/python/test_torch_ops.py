@@ -307,3 +307,61 @@ def test_a_step_is_on_the_current_stream_and_never_waits(host):
         assert not torch.cuda.current_stream().query()
     torch.cuda.synchronize()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@both
+@pytest.mark.parametrize("as_key", [int, torch.tensor])
+def test_a_compiled_sampler_takes_a_new_key_and_size_each_step(host, as_key):
+    def nodes(graph, targets, key):
+        room = {"node_capacity": 6 * targets.shape[0], "edge_capacity": 6 * targets.shape[0]}
+        return hopkit.sample_block(graph, targets, 2, key, **room).nodes
+
+    graph = Graph.from_coo(host.array(ROWS), host.array(COLS), 40)
+    compiled = torch.compile(nodes, fullgraph=True, backend="aot_eager")
+    for number in (2, 3, 4):
+        key = number if as_key is int else host.array([number])
+        arguments = graph, host.array(np.arange(number)), key
+        assert torch.equal(compiled(*arguments), nodes(*arguments))
+
+
+@both
+def test_a_graph_made_or_moved_in_inference_mode_serves_training(host):
+    rows, cols = host.array([1, 0, 1]), host.array([0, 1, 1])
+    with torch.inference_mode():
+        graphs = Graph.from_coo(rows, cols), Graph.from_coo([1, 0, 1], [0, 1, 1]).to(rows)
+    for graph in graphs:
+        x = torch.ones(2, device=host.device, requires_grad=True)
+        hopkit.spmm(graph, x).sum().backward()
+        assert x.grad.tolist() == [1, 2]
+
+
+@both
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_transpose_of_overwritten_arrays_is_not_used(host, compiled):
+    indptr, indices = host.array([0, 1, 2]), host.array([0, 1])
+    x = torch.ones(2, device=host.device, requires_grad=True)
+    graph = Graph.from_csr(indptr, indices, check=False)
+    assert step(hopkit.spmm, graph, x)[1].tolist() == [2, 2]
+    indices.zero_()
+    model = torch.compile(hopkit.spmm, backend="aot_eager") if compiled else hopkit.spmm
+    assert step(model, graph, x)[1].tolist() == [4, 0]
+
+
+@both
+def test_fake_tensors_are_not_kept_with_a_real_graph(host):
+    graph, _ = batch(host, 5)
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        graph.with_self_loops()
+    assert type(graph.with_self_loops().indptr) is torch.Tensor
+
+
+def test_a_saved_graph_loads_without_its_data():
+    file = io.BytesIO()
+    torch.save(Graph.from_csr(*map(torch.tensor, GRAPH.values())), file)
+    file.seek(0)
+    assert torch.load(file, map_location="meta", weights_only=False).indptr.is_meta
+
+
+def test_a_pair_of_tensors_is_not_taken_for_a_list():
+    with pytest.raises(TypeError, match="edge_index is a sequence of arrays; stack them"):
+        Graph.from_edge_index((torch.tensor([0]), torch.tensor([1])))

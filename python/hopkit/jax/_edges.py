@@ -127,7 +127,7 @@ class Edges:
         """Any reducer. Max and min find their winners only if there is to be a backward pass."""
 
         def run(graph: Graph, x: Array, w: Array) -> Array:
-            return aggregate(call, *graph._operands().values(), x, w, op, reduce, empty)
+            return aggregate(call, graph._operands().values(), x, w, op, reduce, empty)
 
         def forward(edges: Edges, operands: Pair, needs: Needs) -> tuple[Array, Any]:
             if reduce in ("max", "min"):
@@ -157,7 +157,7 @@ class Edges:
             return self.spmm(x, w, op, "sum", "zero")
 
         def run(graph: Graph, x: Array, w: Array) -> Array:
-            return aggregate(call, **{"plan": None, **_reverse_of(graph)}, x=x, w=w, op=op)
+            return aggregate(call, map(_reverse_of(graph).get, graph._operands()), x, w, op)
 
         def again(edges: Edges, x: Array, w: Array) -> Array:
             return edges.sum_onto(end, x, w, op)

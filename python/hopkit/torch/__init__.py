@@ -3,7 +3,11 @@
 hopkit.spmm and the other typed functions import it when they first meet a tensor.
 """
 
+import torch
+
+from hopkit import Block, Graph
 from hopkit.torch import _autocast, _autograd, _backend  # noqa: F401
+from hopkit.torch._batch import Batch
 from hopkit.torch._convolutions import (
     GATConv,
     GCNConv,
@@ -12,8 +16,10 @@ from hopkit.torch._convolutions import (
     SparseFeatures,
     gcn_norm,
 )
-from hopkit.torch._loader import Batch, BlockLoader, BlockSampler
+from hopkit.torch._loader import BlockLoader, BlockSampler
 from hopkit.torch._pooling import GraclusPool, Pooled
+
+torch.serialization.add_safe_globals([Batch, Block, Graph, Pooled, SparseFeatures])
 
 __all__ = [
     "Batch",

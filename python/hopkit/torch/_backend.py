@@ -26,8 +26,17 @@ def _is_traced(tensor: Array) -> bool:
         or tensor.is_meta
         or torch.jit.is_tracing()
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
         or isinstance(tensor, torch._subclasses.FakeTensor)
     )
+
+
+def for_training(make: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """What `make` gives, but never as inference tensors, which no backward pass may save."""
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        return make(*args, **kwargs)
+    with torch.inference_mode(False), torch.no_grad():
+        return make(*args, **kwargs)
 
 
 class TorchBackend(Backend):
@@ -47,12 +56,12 @@ class TorchBackend(Backend):
 
     def place(self, array: Array, device: Any) -> Array:
         if self.owns(array) or torch.compiler.is_compiling():
-            return torch.as_tensor(array, device=device)
+            return for_training(torch.as_tensor, array, device=device)
         if any(stride < 0 for stride in array.strides) or not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         with warnings.catch_warnings():  # of a read-only array, which nothing here writes to
             warnings.simplefilter("ignore", UserWarning)
-            return torch.as_tensor(array, device=device)
+            return for_training(torch.as_tensor, array, device=device)
 
     def to_numpy(self, array: Array) -> Array:
         return array.numpy(force=True)
@@ -70,9 +79,8 @@ class TorchBackend(Backend):
         like = graph.indptr if self.owns(graph.indptr) else torch.empty(0)
         if not self.is_eager(like):
             return make(), False
-        # An inference tensor could never again be saved for a backward pass.
-        with torch.inference_mode(False), torch.no_grad():
-            value = make()
+        with torch.no_grad():
+            value = for_training(make)
         if like.is_cuda and graph._plan is not None:
             # A checked graph lives long, and so may meet other streams.
             torch.cuda.current_stream(like.device).synchronize()
@@ -87,7 +95,7 @@ class TorchBackend(Backend):
             if isinstance(value, torch.Tensor) and _is_traced(value):
                 found: Results = _ops_structure.call(name, arguments)
                 return found
-        return _core.call(name, **arguments)
+        return for_training(_core.call, name, **arguments)
 
     def _enter(self, graph: Graph, by_source: Array) -> tuple[Any, ...]:
         """The graph as the ops take it, with its transpose made if a backward pass will need it."""
@@ -115,4 +123,3 @@ class TorchBackend(Backend):
 
 BACKEND = TorchBackend()
 BACKENDS.append(BACKEND)
-torch.serialization.add_safe_globals([Graph])

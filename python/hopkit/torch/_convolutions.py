@@ -30,10 +30,6 @@ class SparseFeatures(NamedTuple):
     values: Tensor | None = None
     """The value of each entry; by default 1."""
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.graph.shape
-
 
 Features: TypeAlias = Tensor | SparseFeatures
 
@@ -70,8 +66,7 @@ class GCNConv(nn.Module):
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
         graph, w = _checked(graph, x, w, self.lin)
         if self.normalize:
-            dtype = _weight_type(self.lin)
-            graph, w = gcn_norm(graph, w, add_self_loops=self.add_self_loops, dtype=dtype)
+            graph, w = _normalised(graph, w, self.add_self_loops, _weight_type(self.lin))
         return _biased(_aggregate_and_project(graph, x, w, "sum", self.lin), self.bias)
 
 
@@ -106,9 +101,9 @@ class SAGEConv(nn.Module):
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
         graph, w = _checked(graph, x, w, self.lin_l)
-        out = _biased(_aggregate_and_project(graph, x, w, self.aggr, self.lin_l), self.lin_l.bias)
+        out = _aggregate_and_project(graph, x, w, self.aggr, self.lin_l)
         if self.lin_r is not None:
-            out = out + _project_destinations(graph, x, self.lin_r.weight)
+            out = out + _project(_destinations(graph, x), self.lin_r)[: graph.num_rows]
         return _unit_rows(out) if self.normalize else out
 
     def extra_repr(self) -> str:
@@ -119,7 +114,7 @@ class GATConv(nn.Module):
     """Sums `W x[u]` by each head's attention to the edge u -> v (Velickovic et al., 2018).
 
     An edge's share of its row is in proportion to `w[e] exp(leaky_relu(a_src W x[u] + a_dst W
-    x[v]))`, so a weight of 2 counts as two edges, and one of 0 or less as next to nothing.
+    x[v]))`, so a weight of 2 counts as two edges, and one of 0 or less as none.
     `dropout` applies to the shares. The heads are concatenated, or else averaged.
     """
 
@@ -156,11 +151,12 @@ class GATConv(nn.Module):
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
         graph, w = _checked(graph, x, w, self.lin)
+        may_lack_weight = w is not None
         if self.add_self_loops:
             graph, w = _with_missing_loops(graph, w, _weight_type(self.lin))
         elif w is None:
             graph = graph.in_slot_order()
-        h = _project(x, self.lin.weight).unflatten(1, self.att_src.shape[1:])
+        h = _project(x, self.lin).unflatten(1, self.att_src.shape[1:])
         sources = (h * self.att_src).sum(2)
         destinations = (h[: graph.num_rows] * self.att_dst).sum(2)
         scores = hopkit.sddmm(graph, sources, destinations, op="add")
@@ -168,6 +164,8 @@ class GATConv(nn.Module):
         if w is not None:
             scores = scores + w.clamp(min=torch.finfo(w.dtype).tiny).log()[:, None]
         shares = functional.dropout(hopkit.edge_softmax(graph, scores), self.dropout, self.training)
+        if w is not None and may_lack_weight:  # a softmax shares out even a row that has none
+            shares = shares * (w > 0)[:, None]
         out = hopkit.spmm(graph, h, shares[:, :, None])
         return _biased(out.flatten(1) if self.concat else out.mean(1), self.bias)
 
@@ -198,7 +196,7 @@ class PinSAGEConv(nn.Module):
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
         graph, w = _checked(graph, x, w, self.lin_src)
-        h = _biased(_project(x, self.lin_src.weight), self.lin_src.bias).relu()
+        h = _project(x, self.lin_src).relu()
         if w is None:
             neighbors = hopkit.spmm(graph, h, reduce="mean")
         else:
@@ -206,10 +204,10 @@ class PinSAGEConv(nn.Module):
             totals = hopkit.spmm(graph, w=w)
             shares = hopkit.sddmm(graph, w, totals.masked_fill(totals == 0, 1), "div", "e", "v")
             neighbors = hopkit.spmm(graph, h, shares)
-        of_neighbors, of_self = self.lin_out.weight.split([h.shape[1], x.shape[1]], dim=1)
+        widths = [self.lin_src.out_features, self.lin_src.in_features]
+        of_neighbors, of_self = _weight_of(self.lin_out).split(widths, dim=1)
         out = functional.linear(neighbors, of_neighbors, self.lin_out.bias)
-        out = (out + _project_destinations(graph, x, of_self)).relu()
-        return _unit_rows(out)
+        return _unit_rows((out + _times(_destinations(graph, x), of_self)[: graph.num_rows]).relu())
 
 
 def gcn_norm(
@@ -222,23 +220,30 @@ def gcn_norm(
     """`D^-1/2 (A + I) D^-1/2`, as a graph and its weights: of w's type, or else of `dtype`.
 
     A row that has a self-loop keeps its weight. A block counts as a square graph whose later rows
-    are empty. Without `w`, the result is kept with the graph.
+    are empty.
     """
+    graph, w = _in_tensors(graph, w, w if isinstance(w, Tensor) else torch.empty(0))
+    edges, weights = _normalised(graph, w, add_self_loops, dtype)
+    return edges, weights.clone() if w is None else weights
 
-    def make() -> tuple[Graph, Tensor]:
-        if add_self_loops:
-            edges, weights = _with_missing_loops(graph, w, dtype)
-        elif w is None:
-            edges, weights = graph.in_slot_order(), _ones(graph, dtype)
-        else:
-            edges, weights = graph, w
+
+def _normalised(
+    graph: Graph, w: Tensor | None, add_self_loops: bool, dtype: torch.dtype
+) -> tuple[Graph, Tensor]:
+    """`gcn_norm`. Without `w`, the weights are kept with the graph."""
+    if add_self_loops:
+        edges, entries = _with_missing_loops(graph, w, dtype)
+    else:
+        edges, entries = graph.in_slot_order() if w is None else graph, w
+
+    def make() -> Tensor:
+        weights = _ones(graph, dtype) if entries is None else entries
         degrees = hopkit.spmm(edges, w=weights)
         of_rows = degrees.masked_fill(degrees == 0, torch.inf).rsqrt()
         rowless = of_rows.new_full((graph.num_cols - graph.num_rows,), float(add_self_loops))
-        return edges, weights * hopkit.sddmm(edges, torch.cat([of_rows, rowless]), of_rows, "mul")
+        return weights * hopkit.sddmm(edges, torch.cat([of_rows, rowless]), of_rows, "mul")
 
-    graph = _checked_graph(graph, torch.empty(0) if w is None else w)
-    return graph.memo(("gcn_norm", add_self_loops, dtype), make) if w is None else make()
+    return edges, graph.memo(("gcn_norm", add_self_loops, dtype), make) if w is None else make()
 
 
 def _with_missing_loops(graph: Graph, w: Tensor | None, dtype: torch.dtype) -> tuple[Graph, Tensor]:
@@ -266,7 +271,7 @@ def _with_missing_loops(graph: Graph, w: Tensor | None, dtype: torch.dtype) -> t
 def _aggregate_and_project(
     graph: Graph, x: Features, w: Tensor | None, reduce: Reduce, lin: nn.Linear
 ) -> Tensor:
-    """`lin(spmm(graph, x, w))` without the bias, in the cheaper order where both are right.
+    """`lin(spmm(graph, x, w))`, in the cheaper order where both are right.
 
     A block has far fewer rows to project after the aggregation than before it.
     """
@@ -277,21 +282,34 @@ def _aggregate_and_project(
     else:
         narrows = lin.out_features < lin.in_features
         project_first = reduce != "max" and narrows and graph.num_rows == graph.num_cols
-    if project_first:
-        return hopkit.spmm(graph, _project(x, lin.weight), w, reduce=reduce)
-    return functional.linear(hopkit.spmm(graph, x, w, reduce=reduce), lin.weight)
+    if not project_first:
+        return lin(hopkit.spmm(graph, x, w, reduce=reduce))
+    h = _project(x, lin) if lin.bias is None else _times(x, _weight_of(lin))
+    return _biased(hopkit.spmm(graph, h, w, reduce=reduce), lin.bias)
 
 
-def _project(x: Features, weight: Tensor) -> Tensor:
+def _weight_of(lin: nn.Linear) -> Tensor:
+    """Pruning and spectral normalisation work the weight out in a hook, when `lin` is called."""
+    if lin._forward_pre_hooks:
+        lin(next(lin.parameters()).new_empty((0, lin.in_features)))
+    return lin.weight
+
+
+def _times(x: Features, weight: Tensor) -> Tensor:
     if isinstance(x, SparseFeatures):
         return hopkit.spmm(x.graph, weight.t().contiguous(), x.values)
     return functional.linear(x, weight)
 
 
-def _project_destinations(graph: Graph, x: Features, weight: Tensor) -> Tensor:
+def _project(x: Features, lin: nn.Linear) -> Tensor:
     if isinstance(x, SparseFeatures):
-        return _project(x, weight)[: graph.num_rows]
-    return _project(x[: graph.num_rows], weight)
+        return _biased(_times(x, _weight_of(lin)), lin.bias)
+    return lin(x)
+
+
+def _destinations(graph: Graph, x: Features) -> Features:
+    """Sparse features keep their later rows, which are cut from what is made of them."""
+    return x if isinstance(x, SparseFeatures) else x[: graph.num_rows]
 
 
 def _biased(out: Tensor, bias: Tensor | None) -> Tensor:
@@ -314,8 +332,8 @@ def _weight_type(lin: nn.Linear) -> torch.dtype:
     return torch.promote_types(lin.weight.dtype, torch.float32)
 
 
-def _checked_graph(graph: Graph, beside: Tensor) -> Graph:
-    """The graph in tensors. One of NumPy's arrays goes to the device of `beside`."""
+def _in_tensors(graph: Graph, w: Tensor | None, beside: Tensor) -> tuple[Graph, Tensor | None]:
+    """Checks the graph. What is in NumPy's arrays goes to the device of `beside`."""
     if not isinstance(graph, Graph):
         raise TypeError(f"graph is of type {type(graph).__name__}; must be a hopkit.Graph")
     if graph.num_rows > graph.num_cols:
@@ -323,17 +341,19 @@ def _checked_graph(graph: Graph, beside: Tensor) -> Graph:
             f"graph has {graph.num_rows} rows and {graph.num_cols} columns; "
             "a layer's destinations must be the first of its sources"
         )
-    return meet("a layer", graph, weight=beside)[0]
+    graph, (_, w) = meet("a layer", graph, weight=beside, w=w)
+    return graph, w
 
 
 def _checked(
     graph: Graph, x: Features, w: Tensor | None, lin: nn.Linear
 ) -> tuple[Graph, Tensor | None]:
     """Checks a layer's arguments, and gives the graph and `w` as they suit its parameters."""
-    graph = _checked_graph(graph, lin.weight)
-    if tuple(x.shape) != (graph.num_cols, lin.in_features):
+    graph, w = _in_tensors(graph, w, lin.weight)
+    shape = x.graph.shape if isinstance(x, SparseFeatures) else tuple(x.shape)
+    if shape != (graph.num_cols, lin.in_features):
         raise ValueError(
-            f"x has shape {list(x.shape)}; needs a row for each of the graph's columns, "
+            f"x has shape {list(shape)}; needs a row for each of the graph's columns, "
             f"and the layer's in_channels: {[graph.num_cols, lin.in_features]}"
         )
     if w is None:

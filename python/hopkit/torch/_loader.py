@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -20,40 +20,7 @@ from torch.utils.data import DataLoader
 import hopkit
 from hopkit import Block, Graph
 from hopkit._graph import meet
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Batch:
-    """What a model needs to compute its output for `targets`."""
-
-    targets: Tensor
-    blocks: tuple[Block[Tensor], ...]
-    """One for each layer, in the model's order. The last one's rows are the targets."""
-
-    @property
-    def nodes(self) -> Tensor:
-        """The nodes whose features the first layer reads. They begin with the targets."""
-        return self.blocks[0].nodes
-
-    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Batch:
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
-
-    def pin_memory(self) -> Batch:
-        """A copy in pinned memory, as a DataLoader with `pin_memory=True` makes."""
-        return self._map(Tensor.pin_memory)
-
-    def _map(self, move: Callable[[Tensor], Tensor]) -> Batch:
-        def moved(value: object) -> object:
-            if isinstance(value, Graph):
-                indptr, indices = move(value.indptr), move(value.indices)
-                return Graph.from_csr(indptr, indices, value.num_cols, check=False)
-            return move(value) if isinstance(value, Tensor) else value
-
-        def moved_block(block: Block[Tensor]) -> Block[Tensor]:
-            fields: dict[str, Any] = {name: moved(value) for name, value in vars(block).items()}
-            return Block(**fields)
-
-        return Batch(move(self.targets), tuple(map(moved_block, self.blocks)))
+from hopkit.torch._batch import Batch
 
 
 class BlockSampler:
@@ -72,7 +39,8 @@ class BlockSampler:
         w: Tensor | None = None,
         importance_rounds: int = 0,
     ) -> None:
-        graph, _ = meet("BlockSampler", graph, w=torch.empty(0) if w is None else w)
+        beside = w if isinstance(w, Tensor) else torch.empty(0)
+        graph, (w, _) = meet("BlockSampler", graph, w=w, tensor=beside)
         if graph.num_rows != graph.num_cols:
             raise ValueError(f"graph has shape {graph.shape}; must be square")
         self.graph = graph
@@ -89,7 +57,7 @@ class BlockSampler:
 
     def __call__(self, targets: Tensor | Sequence[int], key: int | None = None) -> Batch:
         """The default key is a hash of the targets, which suits a DataLoader's `collate_fn`."""
-        targets = torch.as_tensor(targets)
+        targets = torch.as_tensor(targets) if len(targets) else self.graph.indices[:0]
         if key is None:
             ids = targets.to("cpu", torch.int64).numpy().tobytes()
             key = int.from_bytes(hashlib.blake2b(ids, digest_size=7).digest(), "little")
@@ -142,7 +110,7 @@ class BlockLoader:
         return len(self._tasks)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._tasks.entropy = (self.seed % 2**64, self.epoch)
+        self._tasks.entropy = (operator.index(self.seed) % 2**64, self.epoch)
         self.epoch += 1
         return iter(self._loader)
 

@@ -5,7 +5,6 @@ Each op on a graph starts with the graph's four arrays, and takes its sizes from
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
@@ -28,7 +27,8 @@ def _like_first(num_rows: int, lhs: Array, rhs: Array) -> Array:
     return (rhs if lhs is None else lhs).new_empty((num_rows, *_features(lhs, rhs)))
 
 
-_run_spmm = functools.partial(aggregate, call)
+def _run_spmm(*arguments: Any) -> Array:
+    return aggregate(call, arguments[:4], *arguments[4:])
 
 
 def _fake_spmm(

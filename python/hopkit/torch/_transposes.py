@@ -2,7 +2,7 @@
 
 An op gets tensors, not the Graph. If the transpose were among them, compiled code would depend on
 whether it had been made yet, and could not make it for later calls. So the op looks the Graph up
-when it runs, by the memory of its arrays, which cannot change or be reused while the Graph lives.
+when it runs, by the memory of its arrays, which cannot be reused while the Graph lives.
 """
 
 from __future__ import annotations
@@ -16,6 +16,13 @@ from hopkit._graph import Graph
 from hopkit._library import Array
 
 _GRAPHS: weakref.WeakValueDictionary[Hashable, Graph] = weakref.WeakValueDictionary()
+_VERSIONS = "hopkit.torch.versions"
+
+
+def _versions(graph: Graph) -> list[int]:
+    """How often torch has seen each array written to."""
+    arrays = graph._structure().values()
+    return [ids._version for ids in arrays if ids is not None and not ids.is_inference()]
 
 
 def _key(indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Hashable:
@@ -31,13 +38,15 @@ def is_capturing() -> bool:
 
 
 def remember(graph: Graph) -> None:
+    if _VERSIONS not in graph._memo:
+        graph._memo[_VERSIONS] = _versions(graph)
     _GRAPHS[_key(graph.indptr, graph.indices, graph.edge_ids, graph.num_cols)] = graph
 
 
 def find(indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Graph | None:
     """The transpose that a live Graph of these arrays keeps, or can keep from now on."""
     graph = _GRAPHS.get(_key(indptr, indices, edge_ids, num_cols))
-    if graph is None:
+    if graph is None or graph._memo[_VERSIONS] != _versions(graph):
         return None
     if graph._has_transpose() or indptr.is_cpu:
         return graph.transpose()
