@@ -315,7 +315,8 @@ class Graph:
         backend = self._backend
         with backend.scope(self._indptr):
             slots = backend.arange(self.num_edges, self._indptr)
-            rows = backend.xp.searchsorted(self._indptr[1:], slots, side="right")
+            # Not a search of indptr[1:]: on a GPU, torch.compile loses the offset of that view.
+            rows = backend.xp.searchsorted(self._indptr, slots, side="right") - 1
             rows = backend.cast(rows, self._indices.dtype)
             return self._by_edge_id(rows), self._by_edge_id(self._indices)
 
