@@ -19,7 +19,7 @@ import cusparse
 import hopkit
 import workloads
 from report import Row, build_graph, describe_machine, parse_options, print_table, require
-from timing import Work, copy_bytes_per_ms, median_ms
+from timing import copy_bytes_per_ms, median_ms
 
 NUM_CHECKED = 50_000
 TYPES = {"f32": torch.float32, "f16": torch.float16}

@@ -57,9 +57,10 @@ def by_scatter(graph: workloads.Graph, reduce: str) -> Layer:
 
 
 def by_edge_index(graph: workloads.Graph, reduce: str, dtype: Any) -> Layer:
-    size = (graph.num_cols, graph.num_rows)
-    edges = EdgeIndex(edge_index_of(graph, dtype), sparse_size=size, sort_order="col").fill_cache_()
-    return lambda x, w: edges.matmul(x, w, reduce=reduce, transpose=True)
+    """Destinations first, since the transposed product's gradient fails unless it is square."""
+    ends, size = edge_index_of(graph, dtype).flip(0), (graph.num_rows, graph.num_cols)
+    edges = EdgeIndex(ends, sparse_size=size, sort_order="row").fill_cache_()
+    return lambda x, w: edges.matmul(x, w, reduce=reduce)
 
 
 def by_sparse_tensor(graph: workloads.Graph, reduce: str) -> Layer:

@@ -99,6 +99,23 @@ def test_spmm_has_the_derivatives_of_plain_torch(host, op, reduce):
         torch.testing.assert_close(found, derivatives(plain_spmm(x, w, op, reduce), (x, w), 2))
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("copies", [1, 20], ids=["sparse", "dense"])
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_constant_weights_give_the_derivatives_of_plain_torch(
+    host, reduce, weighted, copies, shape
+):
+    graph = Graph.from_coo(host.array(ROWS * copies), host.array(COLS * copies), 4, 5)
+    op = "mul" if weighted else "copy_lhs"
+    x, w = operands(host, op, (shape, ()))
+    w = w.detach() if weighted else None
+    out = hopkit.spmm(graph, x, w.repeat(copies) if weighted else None, reduce=reduce)
+    assert out.grad_fn.name() == "HopkitSumBackward"
+    expected = plain_spmm(x, w, op, reduce) * (copies if reduce == "sum" else 1)
+    torch.testing.assert_close(derivatives(out, [x], 2), derivatives(expected, [x], 2))
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_sddmm_has_the_derivatives_of_plain_torch(host, op):
     graph = graph_on(host)

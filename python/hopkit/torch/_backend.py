@@ -13,7 +13,7 @@ from hopkit._backend import BACKENDS, Backend
 from hopkit._graph import Graph
 from hopkit._library import Array
 from hopkit._support import Results
-from hopkit.torch import _ops, _ops_structure, _transposes
+from hopkit.torch import _eager, _ops, _ops_structure, _transposes
 from hopkit.torch._autograd import needs_grad
 
 T = TypeVar("T")
@@ -107,6 +107,8 @@ class TorchBackend(Backend):
     def spmm(
         self, graph: Graph, x: Array, w: Array, op: str | None, reduce: str, empty: str
     ) -> Array:
+        if _eager.covers(graph, x, w, op, reduce):
+            return _eager.spmm(graph, x, w, reduce)
         if reduce in ("max", "min") and needs_grad(x, w):
             return _ops.spmm_winners(*self._enter(graph, None), x, w, op, reduce, empty)[0]
         return _ops.spmm(*self._enter(graph, x), x, w, op, reduce, empty)

@@ -9,6 +9,12 @@ import torch
 
 from hopkit._library import Array
 
+if not hasattr(torch.library, "register_fake"):
+    raise ImportError(
+        f"hopkit's typed functions need PyTorch 2.4 or later, and this is {torch.__version__}; "
+        "hopkit.call works with it"
+    )
+
 LIBRARY = torch.library.Library("hopkit", "DEF")
 
 

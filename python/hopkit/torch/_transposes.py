@@ -25,6 +25,11 @@ def _versions(graph: Graph) -> list[int]:
     return [ids._version for ids in arrays if ids is not None and not ids.is_inference()]
 
 
+def is_unchanged(graph: Graph) -> bool:
+    """Whether what the Graph keeps still holds, as far as torch has seen."""
+    return graph._memo.get(_VERSIONS) == _versions(graph)
+
+
 def _key(indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Hashable:
     views = (
         ids if ids is None else (ids.data_ptr(), ids.shape, ids.stride(), ids.dtype)
@@ -46,7 +51,7 @@ def remember(graph: Graph) -> None:
 def find(indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Graph | None:
     """The transpose that a live Graph of these arrays keeps, or can keep from now on."""
     graph = _GRAPHS.get(_key(indptr, indices, edge_ids, num_cols))
-    if graph is None or graph._memo[_VERSIONS] != _versions(graph):
+    if graph is None or not is_unchanged(graph):
         return None
     if graph._has_transpose() or indptr.is_cpu:
         return graph.transpose()

@@ -1,0 +1,83 @@
+"""The commonest aggregations, past the dispatcher, which takes longer than a small graph's kernels.
+
+They are sums and means whose only gradient is that of `x`, which is one more sum, on the transpose.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from hopkit._aggregate import aggregate
+from hopkit._core import call
+from hopkit._graph import Graph
+from hopkit._library import Array
+from hopkit.torch import _ops, _transposes
+from hopkit.torch._autograd import needs_grad
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+# Below this mean degree, looking a share up for each edge costs less than a pass over the gradient.
+_MAX_DEGREE_TO_LOOK_UP = 32
+
+
+def _is_unwatched(*tensors: Array) -> bool:
+    """Whether nothing in torch needs to see an op on these."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
+        return False
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or tensor.is_meta):
+            return False
+    return True
+
+
+def covers(graph: Graph, x: Array, w: Array, op: str | None, reduce: str) -> bool:
+    return (
+        _is_unwatched(graph.indptr, x, w)
+        and x is not None
+        and reduce in ("sum", "mean")
+        and (op is None or op == ("copy_lhs" if w is None else "mul"))
+        and (w is None or (w.ndim == 1 and not needs_grad(w)))
+        and _transposes.is_unchanged(graph)
+    )
+
+
+def _shares(graph: Graph, x: Array) -> Array:
+    """What each of a row's edges has of its mean."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return graph.memo(("hopkit.shares", dtype), lambda: 1 / graph.degrees().clamp(min=1).to(dtype))
+
+
+class HopkitSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Array, w: Array, graph: Graph, reduce: str) -> Array:
+        out = aggregate(call, graph._operands().values(), x, w, None, reduce)
+        indptr, indices, edge_ids, plan = graph.transpose()._operands().values()
+        shares = _shares(graph, x) if reduce == "mean" else None
+        is_sparse = graph.num_edges < _MAX_DEGREE_TO_LOOK_UP * graph.num_rows
+        if shares is not None and w is None and is_sparse and indices.dtype == indptr.dtype:
+            edge_ids, w, shares = indices, shares, None
+        ctx.save_for_backward(indptr, indices, edge_ids, plan, w, shares)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Array) -> tuple[Array, None, None, None]:
+        *reverse, w, shares = ctx.saved_tensors
+        if shares is not None:
+            grad = (grad * shares.view(-1, *[1] * (grad.ndim - 1))).to(grad.dtype)
+        if needs_grad(grad) or not _is_unwatched(grad):
+            return _ops.spmm(*reverse, grad, w, None, "sum", "zero"), None, None, None
+        return aggregate(call, reverse, grad, w, None), None, None, None
+
+
+def spmm(graph: Graph, x: Array, w: Array, reduce: str) -> Array:
+    if needs_grad(x):
+        return HopkitSum.apply(x, w, graph, reduce)
+    return aggregate(call, graph._operands().values(), x, w, None, reduce)
