@@ -8,6 +8,7 @@ array([2., 1.])
 """
 
 import atexit
+import importlib
 import operator
 import os
 
@@ -77,6 +78,13 @@ __all__ = [
     "to_local",
 ]
 __version__: str = _core.version
+
+
+def __getattr__(name: str) -> object:
+    """`hopkit.pyg.enable()` and its like need no import of their own."""
+    if name not in ("dgl", "distributed", "jax", "pyg", "torch"):
+        raise AttributeError(f"module 'hopkit' has no attribute {name!r}")
+    return importlib.import_module(f"hopkit.{name}")
 
 
 def library_path() -> str:

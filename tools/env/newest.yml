@@ -7,3 +7,5 @@ dependencies:
   - numpy>=2.1
   - scipy
   - pytorch=2.14=cpu_mkl*
+  - pip:
+      - torch-geometric==2.8.*

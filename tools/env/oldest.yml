@@ -7,3 +7,5 @@ dependencies:
   - numpy<2
   - scipy
   - pytorch=2.4=cpu_mkl*
+  - pytorch_geometric=2.7
+  - pytorch_sparse # for its SparseTensor; the other environments show that it is not needed

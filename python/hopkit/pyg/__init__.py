@@ -1,0 +1,40 @@
+"""hopkit as the backend of PyTorch Geometric.
+
+>>> hopkit.pyg.enable()
+>>> out = torch_geometric.nn.SAGEConv(1, 4)(torch.ones(2, 1), torch.tensor([[0], [1]]))
+>>> hopkit.pyg.counts(reset=True).served
+Counter({'SAGEConv': 1})
+>>> hopkit.pyg.disable()
+"""
+
+import torch_geometric
+
+from hopkit._adapter import Counts
+from hopkit.pyg import _gat, _gcn, _propagate
+from hopkit.pyg._gat import GATConv
+from hopkit.pyg._state import ADAPTER
+
+__all__ = ["Counts", "GATConv", "counts", "disable", "enable", "is_enabled"]
+
+
+def enable(*, untested: bool = False) -> None:
+    """Makes PyG's own layers, old and new, and its graclus and walks run on hopkit.
+
+    Raises RuntimeError for a version of PyG that was not tested, unless `untested` is set.
+    """
+    parts = (_propagate, _gcn, _gat)
+    ADAPTER.enable(torch_geometric.__version__, untested, *(part.install for part in parts))
+
+
+def disable() -> None:
+    """Undoes `enable`, and frees the converted graphs."""
+    ADAPTER.disable()
+
+
+def is_enabled() -> bool:
+    return ADAPTER.is_enabled()
+
+
+def counts(*, reset: bool = False) -> Counts:
+    """How many calls hopkit has served, and how many it has passed on to PyG and why."""
+    return ADAPTER.counts(reset)

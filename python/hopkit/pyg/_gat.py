@@ -1,0 +1,127 @@
+"""GATConv, which holds one number for each edge and head where PyG's holds a whole message."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+import torch_geometric
+from torch import Tensor
+from torch.nn import functional
+from torch_geometric.utils import add_self_loops, remove_self_loops
+
+import hopkit
+from hopkit import Graph
+from hopkit.pyg._adjacency import Adjacency, Shape, aggregate, convert, shape_of
+from hopkit.pyg._coverage import Uncovered, has_hooks, reducer_of, require, require_values
+from hopkit.pyg._state import ADAPTER
+
+_Stock: Any = torch_geometric.nn.GATConv
+_stock_forward = _Stock.forward
+_FALSE_RETURNS_WEIGHTS = torch_geometric.__version__.startswith("2.7.")
+
+
+def _with_one_loop_each(adjacency: Adjacency, flow: str, shape: Shape) -> Graph:
+    """Its edge ids are those that PyG gives by removing the self-loops and then adding them."""
+    kept, key = adjacency.kept(), ("one loop each", flow, shape)
+    if key not in kept:
+        rows, cols = adjacency.ends()
+        others, loops = rows != cols, torch.arange(min(shape), device=rows.device)
+        kept[key] = convert(
+            torch.cat([rows[others], loops]), torch.cat([cols[others], loops]), shape
+        )
+    graph: Graph = kept[key]
+    return graph
+
+
+def _graph_of(
+    layer: Any, sources: Tensor, targets: Any, given: Any, size: Any, by_edge: bool
+) -> Graph:
+    require_values(sources)
+    require(sources.ndim == 2, "node_dim")
+    adjacency = Adjacency(given, layer.flow, sources)
+    require(not (by_edge and adjacency.is_matrix), "values by edge of a sparse matrix")
+    shape = shape_of(layer, given, size, sources, targets)
+    if layer.add_self_loops:
+        graph = _with_one_loop_each(adjacency, layer.flow, shape)
+    else:
+        graph = adjacency.graph(shape)
+    return graph if by_edge else graph.in_slot_order()
+
+
+def _shares(
+    layer: Any, graph: Graph, of_sources: Tensor, of_targets: Any, edge_attr: Any
+) -> Tensor:
+    """Each edge's share of its destination's attention, for each head."""
+    by_source = (of_sources * layer.att_src).sum(2)
+    if of_targets is None:
+        scores = hopkit.sddmm(graph, by_source, None, "copy_lhs")
+    else:
+        scores = hopkit.sddmm(graph, by_source, (of_targets * layer.att_dst).sum(2), "add")
+    if edge_attr is not None:
+        of_edges = layer.lin_edge(edge_attr[:, None] if edge_attr.ndim == 1 else edge_attr)
+        scores = scores + (of_edges.view(-1, *layer.att_edge.shape[1:]) * layer.att_edge).sum(2)
+    shares = hopkit.edge_softmax(graph, functional.leaky_relu(scores, layer.negative_slope))
+    return functional.dropout(shares, layer.dropout, layer.training)
+
+
+def _forward(
+    layer: Any,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Tensor | None = None,
+    size: Any = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    arguments = layer, x, edge_index, edge_attr, size, return_attention_weights
+    if torch.compiler.is_compiling():
+        return _stock_forward(*arguments)
+    wants_shares = return_attention_weights or (
+        _FALSE_RETURNS_WEIGHTS and return_attention_weights is False
+    )
+    edge_attr = None if layer.lin_edge is None else edge_attr
+    by_edge = bool(wants_shares) or edge_attr is not None
+    sources, targets = (x, x) if isinstance(x, Tensor) else x
+    try:
+        reduce = reducer_of(layer, _Stock, GATConv)
+        require(not has_hooks(layer, "propagate"), "hooks")
+        graph = _graph_of(layer, sources, targets, edge_index, size, by_edge)
+    except Uncovered as reason:
+        ADAPTER.passed_on("GATConv", str(reason))
+        return _stock_forward(*arguments)
+    ADAPTER.served("GATConv")
+    if by_edge and layer.add_self_loops:
+        others = remove_self_loops(edge_index, edge_attr)
+        edge_index, edge_attr = add_self_loops(*others, layer.fill_value, min(graph.shape))
+
+    def in_heads(own: Any, features: Tensor) -> Tensor:
+        lin = own if layer.lin is None else layer.lin
+        return lin(features).view(-1, layer.heads, layer.out_channels)
+
+    of_sources = of_targets = in_heads(layer.lin_src, sources)
+    if targets is not sources or layer.lin is None:
+        of_targets = None if targets is None else in_heads(layer.lin_dst, targets)
+    shares = _shares(layer, graph, of_sources, of_targets, edge_attr)
+    out = aggregate(graph, of_sources, shares[:, :, None], reduce, 0)
+    out = out.flatten(1) if layer.concat else out.mean(1)
+    if layer.res is not None and targets is not None:
+        out = out + layer.res(targets)
+    out = out if layer.bias is None else out + layer.bias
+    return (out, (edge_index, shares)) if wants_shares else out
+
+
+class GATConv(_Stock):
+    """PyG's GATConv on hopkit, with or without `enable`. Each loads the other's `state_dict`."""
+
+    __module__ = "hopkit.pyg"
+
+    forward = _forward
+
+
+def install() -> None:
+    ADAPTER.replace(
+        _Stock,
+        "forward",
+        functools.wraps(_stock_forward)(lambda *args, **kwargs: _forward(*args, **kwargs)),
+    )
