@@ -49,7 +49,7 @@ def matrices(graph: workloads.Graph) -> Iterator[Any]:
         yield torch.sparse_csr_tensor(*ids, ones, (graph.num_rows, graph.num_cols))
 
 
-FORMS = {"edge_index": edge_indices, "sparse adjacency": matrices, "new edge_index": edge_indices}
+FORMS = {"edge_index": edge_indices, "matrix": matrices, "new_edge_index": edge_indices}
 
 
 @dataclasses.dataclass
