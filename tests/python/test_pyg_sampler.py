@@ -424,6 +424,27 @@ def test_batches_differ_and_repeat_from_a_seed(kind, make_loader, own_generator)
     assert len(set(map(str, first + two_epochs(2)))) == 16
 
 
+def test_labor_draws_anew_in_each_hop():
+    data = HeteroData(user={"num_nodes": 2}, item={"num_nodes": 99})
+    data[KNOWS].edge_index = torch.tensor([[1], [0]])
+    data[SOLD_TO].edge_index = torch.cartesian_prod(torch.arange(99), torch.arange(2)).T
+    batch = around(data, LaborSampler(data, [20, 20]), ("user", [0]))
+    assert min(batch["item"].num_sampled_nodes[1:]) > 0
+
+
+@devices
+@pytest.mark.parametrize("weighted", [False, True])
+def test_each_batch_has_new_negatives_that_follow_the_seed(host, weighted):
+    data = make_data(host.device)
+    w = torch.ones(N, device=host.device) if weighted else None
+    negatives = NegativeSampling("triplet", 9, dst_weight=w)
+    loader = LinkLoader(data, LaborSampler(data, [0]), neg_sampling=negatives)
+    torch.manual_seed(1)
+    first, second = loader([0]).n_id.tolist(), loader([0]).n_id.tolist()
+    torch.manual_seed(1)
+    assert loader([0]).n_id.tolist() == first != second
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_forked_workers_differ_and_repeat_from_a_seed(persistent):
     data = make_data()

@@ -260,8 +260,7 @@ class LaborSampler(_Sampler):
             w=self._weights.get(name),
             importance_rounds=self.importance_rounds,
             fixed_fanout=self.fixed_fanout,
-            layer=hop * len(kinds)
-            + kinds.index(name[0]),  # a source has one draw for all its edges
+            layer=hop * len(kinds) + kinds.index(name[0]),  # a source has one draw in a hop
             capacity=_room(graph, targets, fanout) if self.fixed_fanout else None,
         )
 
