@@ -7,7 +7,8 @@
 
 /* It lives as long as the process. Its functions run on any thread, and never take the GIL. */
 typedef struct hk_bridge {
-  const hk_plugin *plugin;
+  /* Among the ops of every loaded plugin; NULL if absent. */
+  const hk_op *(*find)(const char *name);
   /* For hk_host.num_threads. */
   int32_t (*max_threads)(void);
   /* For a CUDA call: fails with the fault that an earlier call left on the device, if there is one,

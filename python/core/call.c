@@ -58,20 +58,20 @@ PyObject *hk_py_call(uint32_t flags, PyObject *const *values, Py_ssize_t num_pos
     PyErr_SetString(PyExc_TypeError, "the first argument must be an op's name, given by position");
     return NULL;
   }
-  const Py_ssize_t index = hk_py_find_op(values[0]);
-  if (index < 0) return NULL;
-  const hk_op *op = hk_py.plugin->ops[index];
+  const hk_py_op *entry = hk_py_find_op(values[0]);
+  if (!entry) return NULL;
+  const hk_op *op = entry->op;
 
   hk_py_argument arguments[HK_PY_MAX_ARGS];
   hk_arg args[HK_PY_MAX_ARGS];
   hk_outcome outcome = {0};
-  hk_py_frame frame = {.op = op, .op_index = (uint32_t)index, .arguments = arguments, .args = args};
+  hk_py_frame frame = {.op = op, .entry = entry, .arguments = arguments, .args = args};
   frame.call = (hk_call){
       .size = sizeof(hk_call),
       .flags = flags,
       .args = args,
       .results = outcome.values,
-      .num_results = op->num_results < HK_OUTCOME_VALUES ? op->num_results : HK_OUTCOME_VALUES,
+      .num_results = op->num_results,
       .message = outcome.message,
       .message_size = sizeof outcome.message,
   };

@@ -1,4 +1,4 @@
-/* hopkit._core: calls any op of the plugin from Python, going by its schema alone.
+/* hopkit._core: calls any op of any plugin from Python, going by its schema alone.
  *
  * A call fills a frame from the Python arguments (arguments.c), lends the plugin the array
  * library's allocator and threads (host.c), runs the op without the GIL (call.c), and turns what
@@ -22,10 +22,7 @@ enum { HK_PY_MAX_ARGS = 40 };
 /* module.c */
 
 typedef struct hk_py_globals {
-  const hk_plugin *plugin;
-  PyObject *op_indices;   /* dict: an op's name -> its index in plugin->ops */
-  PyObject *result_names; /* tuple: for each op, a tuple of interned strings */
-  PyObject *support;      /* the module hopkit._support */
+  PyObject *support; /* the module hopkit._support */
   PyObject *results_type;
   PyObject *wait_for_xla;      /* NULL until hopkit.jax is imported */
   _Atomic int32_t max_threads; /* 0: no bound */
@@ -34,8 +31,31 @@ typedef struct hk_py_globals {
 } hk_py_globals;
 extern hk_py_globals hk_py;
 
-/* The index in hk_py.plugin->ops of the op called `name`. */
-Py_ssize_t hk_py_find_op(PyObject *name);
+/* entry.c */
+
+/* The plugin of what dlopen returned. It has at least one op. */
+const hk_plugin *hk_py_plugin_of(void *library);
+
+/* plugins.c */
+
+enum { HK_PY_OP_INDEX_BITS = 16, HK_PY_MAX_OPS = 1 << HK_PY_OP_INDEX_BITS };
+
+/* An op of a loaded plugin. It never changes and is never freed. */
+typedef struct hk_py_op {
+  const hk_op *op;
+  const hk_plugin *plugin;
+  PyObject *result_names; /* a tuple of interned strings */
+  uint32_t index;         /* among all plugins' ops; hopkit's own come first */
+} hk_py_op;
+
+/* Adds the ops of the plugin at `path`, unless they are there already, and lists their names. */
+PyObject *hk_py_load_plugin(PyObject *path);
+/* A sorted list of every op's name. */
+PyObject *hk_py_op_names(void);
+const hk_py_op *hk_py_find_op(PyObject *name);
+/* These two need no GIL, and give NULL with no exception if there is no such op. */
+const hk_py_op *hk_py_op_at(uint32_t index);
+const hk_py_op *hk_py_op_named(const char *name);
 
 /* dtype.c */
 
@@ -92,7 +112,7 @@ typedef struct hk_py_loan hk_py_loan;
 
 typedef struct hk_py_frame {
   const hk_op *op;
-  uint32_t op_index; /* in the plugin */
+  const hk_py_op *entry; /* of `op` */
   hk_call call;
   hk_host host;
   const hk_py_library *library; /* whose arrays the results are */

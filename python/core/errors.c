@@ -95,6 +95,10 @@ void hk_py_raise(const hk_py_frame *frame, hk_status status) {
     raise_again(cause);
     return;
   }
+  if (!frame->call.message[0]) {
+    (void)snprintf(frame->call.message, frame->call.message_size,
+                   "%s: failed with status %d and no message", frame->op->name, status);
+  }
   /* %s tolerates a message that was cut in the middle of a character. */
   PyErr_Format(class_of_failure(frame, status), "%s", frame->call.message);
   if (!cause) return;

@@ -10,8 +10,6 @@
 /* A call on a device past these waits instead. */
 enum { MAX_DEVICES = 64 };
 
-enum { OP_INDEX_BITS = 16 };
-
 /* From cuda.h, which this module is built without. */
 enum { CAPTURE_MODE_RELAXED = 2 };
 #define PER_THREAD_STREAM ((void *)0x2)
@@ -44,16 +42,15 @@ static uint64_t clear_word(const device_watch *watch) {
 }
 
 static void describe_fault(uint64_t fault, int device_id, char *message, size_t message_size) {
-  const hk_plugin *plugin = hk_py.plugin;
-  const uint32_t index = HK_FAULT_TAG(fault) % (1 << OP_INDEX_BITS);
-  const hk_op *op = index < plugin->num_ops ? plugin->ops[index] : NULL;
+  const hk_py_op *entry = hk_py_op_at(HK_FAULT_TAG(fault) % HK_PY_MAX_OPS);
+  const hk_op *op = entry ? entry->op : NULL;
   const bool has_param = op && HK_FAULT_PARAMETER(fault) < op->num_params;
   (void)snprintf(message, message_size,
                  "%s: %s: %s (in an earlier call on cuda:%d, whose results are invalid; "
                  "hopkit.set_strict(True) raises at the call itself)",
-                 op ? op->name : plugin->name,
+                 op ? op->name : "an op",
                  has_param ? op->params[HK_FAULT_PARAMETER(fault)].name : "an argument",
-                 plugin->describe_rule(HK_FAULT_RULE(fault)), device_id);
+                 op ? entry->plugin->describe_rule(HK_FAULT_RULE(fault)) : "bad data", device_id);
 }
 
 void hk_py_raise_fault(uint64_t fault, int device_id) {
@@ -110,6 +107,9 @@ static void call_driver(const char *name, void *argument) {
   dlclose(driver);
 }
 
+/* hopkit's own op, which makes the words for every plugin's. */
+static const hk_py_op *word_maker(void) { return hk_py_op_named("runtime.fault_word"); }
+
 /* The first call may come during a graph capture, which an allocation would invalidate unless it
  * is made in relaxed mode and off the captured stream. */
 static hk_status start_watch(const hk_op *op, const hk_call *call, device_watch *watch) {
@@ -118,7 +118,7 @@ static hk_status start_watch(const hk_op *op, const hk_call *call, device_watch 
   int mode = CAPTURE_MODE_RELAXED;
   call_driver("cuThreadExchangeStreamCaptureMode", &mode);
   const hk_status status =
-      hk_invoke(hk_py.plugin, "runtime.fault_word", NULL, 0, &options, &outcome);
+      hk_invoke(word_maker()->plugin, word_maker()->op->name, NULL, 0, &options, &outcome);
   call_driver("cuThreadExchangeStreamCaptureMode", &mode);
   if (status != HK_OK) {
     (void)snprintf(call->message, call->message_size, "%s: %s", op->name, outcome.message);
@@ -133,14 +133,17 @@ static hk_status start_watch(const hk_op *op, const hk_call *call, device_watch 
   return HK_OK;
 }
 
-/* Sets call->fault and its tag, unless the op or strict mode makes the call wait. */
-static hk_status lend_word(const hk_op *op, uint32_t op_index, hk_call *call, device_watch *watch) {
+/* Sets call->fault and its tag, unless the call has to wait: because of the op, of strict mode, or
+ * of a hopkit built without CUDA, which can make no word for another plugin's op. */
+static hk_status lend_word(const hk_py_op *entry, hk_call *call, device_watch *watch) {
+  const hk_op *op = entry->op;
   const uint32_t needed = HK_OP_CUDA | HK_OP_CAPTURABLE;
   if ((op->flags & needed) != needed || hk_py.strict) return HK_OK;
+  if (!watch->word && !(word_maker()->op->flags & HK_OP_CUDA)) return HK_OK;
   const hk_status status = watch->word ? HK_OK : start_watch(op, call, watch);
   if (status != HK_OK) return status;
   call->fault = watch->word;
-  call->tag = ++watch->num_calls << OP_INDEX_BITS | op_index;
+  call->tag = ++watch->num_calls << HK_PY_OP_INDEX_BITS | entry->index;
   return HK_OK;
 }
 
@@ -151,7 +154,7 @@ int hk_py_watch_faults(hk_py_frame *frame) {
   if (!watch) return 0;
   if (read_word(watch) && check_device(call->device.device_id) < 0) return -1;
   if (!frame->library->has_streams || frame->must_wait) return 0;
-  const hk_status status = lend_word(frame->op, frame->op_index, call, watch);
+  const hk_status status = lend_word(frame->entry, call, watch);
   if (call->fault) watch->library = frame->library;
   if (status == HK_OK) return 0;
   PyErr_Format(hk_py_error_class(status), "%s", call->message);
@@ -169,9 +172,7 @@ hk_status hk_py_watch_faults_for_xla(const hk_op *op, hk_call *call) {
       return HK_FAULT_STATUS(fault);
     }
   }
-  uint32_t op_index = 0;
-  while (op_index < hk_py.plugin->num_ops && hk_py.plugin->ops[op_index] != op) op_index++;
-  return lend_word(op, op_index, call, watch);
+  return lend_word(hk_py_op_named(op->name), call, watch);
 }
 
 static bool is_capacity(const hk_param *param) { return param && strstr(param->name, "capacity"); }

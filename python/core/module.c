@@ -1,4 +1,4 @@
-/* The module's functions, and the loading of the plugin. Like the plugin, its state is the
+/* The module's functions, and its start. Like a plugin's, its state is the
  * process's, and the GIL guards it, except for the settings that XLA's threads read. */
 #include "python/core/core.h"
 
@@ -7,17 +7,6 @@
 #include "python/bridge.h"
 
 hk_py_globals hk_py;
-
-Py_ssize_t hk_py_find_op(PyObject *name) {
-  if (!PyUnicode_Check(name)) {
-    PyErr_Format(PyExc_TypeError, "an op's name is a str, not %R", (PyObject *)Py_TYPE(name));
-    return -1;
-  }
-  PyObject *index = PyDict_GetItem(hk_py.op_indices, name);
-  if (index) return PyLong_AsSsize_t(index);
-  PyErr_Format(PyExc_ValueError, "hopkit has no op named %R; hopkit.ops() lists them", name);
-  return -1;
-}
 
 static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *values,
                       Py_ssize_t num_positional, PyObject *keywords) {
@@ -30,12 +19,16 @@ static PyObject *infer(PyObject *Py_UNUSED(module), PyObject *const *values,
 }
 
 static PyObject *ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-  return PyDict_Keys(hk_py.op_indices);
+  return hk_py_op_names();
 }
 
 static PyObject *schema(PyObject *Py_UNUSED(module), PyObject *name) {
-  const Py_ssize_t index = hk_py_find_op(name);
-  return index < 0 ? NULL : hk_py_schema(hk_py.plugin->ops[index]);
+  const hk_py_op *entry = hk_py_find_op(name);
+  return entry ? hk_py_schema(entry->op) : NULL;
+}
+
+static PyObject *load_plugin(PyObject *Py_UNUSED(module), PyObject *path) {
+  return hk_py_load_plugin(path);
 }
 
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -54,53 +47,30 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args, PyObject
   return Py_BuildValue("iO", max_threads, strict ? Py_True : Py_False);
 }
 
+static const hk_op *find_for_xla(const char *name) {
+  const hk_py_op *entry = hk_py_op_named(name);
+  return entry ? entry->op : NULL;
+}
+
 static int32_t max_threads_for_xla(void) { return hk_py.max_threads; }
 
 static PyObject *bridge_to_xla(PyObject *Py_UNUSED(module), PyObject *wait) {
-  static hk_bridge bridge = {NULL, max_threads_for_xla, hk_py_watch_faults_for_xla};
-  bridge.plugin = hk_py.plugin;
+  static hk_bridge bridge = {find_for_xla, max_threads_for_xla, hk_py_watch_faults_for_xla};
   PyObject *former = hk_py.wait_for_xla;
   hk_py.wait_for_xla = wait == Py_None ? NULL : Py_NewRef(wait);
   Py_XDECREF(former);
   return PyLong_FromVoidPtr(&bridge);
 }
 
-static PyObject *result_names_of(const hk_op *op) {
-  PyObject *names = PyTuple_New(op->num_results);
-  for (uint32_t i = 0; names && i < op->num_results; i++) {
-    PyObject *name = PyUnicode_InternFromString(op->results[i].name);
-    if (!name || PyTuple_SetItem(names, i, name) < 0) Py_CLEAR(names);
-  }
-  return names;
-}
-
-static int index_ops(const hk_plugin *plugin) {
-  hk_py.op_indices = PyDict_New();
-  hk_py.result_names = PyTuple_New(plugin->num_ops);
-  if (!hk_py.op_indices || !hk_py.result_names) return -1;
-  for (uint32_t i = 0; i < plugin->num_ops; i++) {
-    PyObject *names = result_names_of(plugin->ops[i]);
-    if (!names || PyTuple_SetItem(hk_py.result_names, i, names) < 0) return -1;
-    PyObject *index = PyLong_FromLong(i);
-    const int status =
-        index ? PyDict_SetItemString(hk_py.op_indices, plugin->ops[i]->name, index) : -1;
-    Py_XDECREF(index);
-    if (status < 0) return -1;
-  }
-  return 0;
-}
-
-static int load_plugin(void) {
+static int load_own_plugin(void) {
   PyObject *path = PyObject_GetAttrString(hk_py.support, "LIBRARY_PATH");
-  PyObject *bytes = path ? PyUnicode_EncodeFSDefault(path) : NULL;
+  PyObject *names = path ? hk_py_load_plugin(path) : NULL;
   Py_XDECREF(path);
-  if (!bytes) return -1;
-  const char *why = NULL;
-  hk_py.plugin = hk_load(PyBytes_AsString(bytes), &why);
-  Py_DECREF(bytes);
-  if (hk_py.plugin) return index_ops(hk_py.plugin);
-  PyErr_Format(PyExc_ImportError, "hopkit cannot load its plugin: %s",
-               why ? why : "no entry point");
+  Py_XDECREF(names);
+  if (names) return 0;
+  PyObject *error = hk_py_take_error();
+  PyErr_Format(PyExc_ImportError, "hopkit cannot load its plugin: %S", error);
+  Py_DECREF(error);
   return -1;
 }
 
@@ -122,11 +92,12 @@ static PyMethodDef methods[] = {
      "infer($module, name, /, *args, **kwargs)\n--\n\n"
      "Checks a call and returns a TensorSpec for each tensor result, running nothing.\n\n"
      "Anything with a shape and a dtype can stand for an array."},
-    {METHOD(ops), METH_NOARGS, "ops($module)\n--\n\nThe names of the ops, sorted."},
+    {METHOD(ops), METH_NOARGS, "ops($module)\n--\n\nThe names of all loaded ops, sorted."},
     {METHOD(check), METH_NOARGS,
      "check($module)\n--\n\n"
      "Waits for the GPUs in use, and raises if a call on one of them met bad data."},
     {METHOD(schema), METH_O, NULL},
+    {METHOD(load_plugin), METH_O, NULL},
     {METHOD(configure), METH_VARARGS | METH_KEYWORDS, NULL},
     {METHOD(bridge_to_xla), METH_O, NULL},
     {0},
@@ -138,11 +109,10 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hopkit._core"
 PyMODINIT_FUNC PyInit__core(void) {
   hk_py.support = PyImport_ImportModule("hopkit._support");
   if (hk_py.support) hk_py.results_type = PyObject_GetAttrString(hk_py.support, "Results");
-  if (!hk_py.results_type || load_plugin() < 0 || hk_py_library_init() < 0) return NULL;
+  if (!hk_py.results_type || load_own_plugin() < 0 || hk_py_library_init() < 0) return NULL;
   if (pthread_atfork(NULL, NULL, after_fork_in_child) != 0) return PyErr_NoMemory();
   PyObject *module = PyModule_Create(&definition);
-  if (module && PyModule_AddStringConstant(module, "version", hk_py.plugin->version) < 0) {
-    Py_CLEAR(module);
-  }
+  const char *version = hk_py_op_at(0)->plugin->version;
+  if (module && PyModule_AddStringConstant(module, "version", version) < 0) Py_CLEAR(module);
   return module;
 }

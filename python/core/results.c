@@ -28,6 +28,10 @@ static void delete_if_unconsumed(PyObject *capsule) {
 
 /* Hands a tensor that the plugin allocated to the call's library. */
 static PyObject *adopt(const hk_py_frame *frame, hk_value *value) {
+  if (value->kind != HK_MANAGED) {
+    return PyErr_Format(PyExc_RuntimeError, "%s: a tensor result is not HK_MANAGED",
+                        frame->op->name);
+  }
   const DLDevice device = value->as.managed->dl_tensor.device;
   PyObject *capsule = PyCapsule_New(value->as.managed, "dltensor", delete_if_unconsumed);
   if (!capsule) return NULL;
@@ -65,7 +69,7 @@ static PyObject *result_object(const hk_py_frame *frame, int result, hk_value *v
 }
 
 PyObject *hk_py_results(const hk_py_frame *frame, hk_outcome *outcome) {
-  PyObject *names = PyTuple_GetItem(hk_py.result_names, frame->op_index);
+  PyObject *names = frame->entry->result_names;
   PyObject *results = PyObject_CallNoArgs(hk_py.results_type);
   for (int i = 0; results && i < (int)frame->call.num_results; i++) {
     PyObject *object = result_object(frame, i, &outcome->values[i]);

@@ -4,7 +4,8 @@
 >>> hopkit.spmm(graph, np.array([1.0, 3.0]), reduce="mean")
 array([2., 1.])
 
-`call` reaches any op of the plugin by name, and `schema` describes it.
+`call` reaches any op of the plugin by name, and `schema` describes it. `load_plugin` adds a third
+party's ops.
 """
 
 import atexit
@@ -19,6 +20,7 @@ from hopkit._core import call, check, infer, ops
 from hopkit._graph import Graph
 from hopkit._messages import edge_softmax, sddmm, spmm
 from hopkit._parts import Routing, partition, to_global, to_local
+from hopkit._plugins import load_plugin
 from hopkit._sampling import (
     Block,
     Compaction,
@@ -60,6 +62,7 @@ __all__ = [
     "infer",
     "is_strict",
     "library_path",
+    "load_plugin",
     "match",
     "ops",
     "partition",

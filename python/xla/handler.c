@@ -1,4 +1,4 @@
-/* Runs any op of the plugin as a custom call of XLA: on XLA's stream, into XLA's results, and on a
+/* Runs any op of any plugin as a custom call of XLA: on XLA's stream, into XLA's results, and on a
  * GPU with XLA's memory for scratch. hopkit/jax/_handler.py loads and registers it.
  *
  * It does not offer to join XLA's command buffers. Their replays would skip the code that raises an
@@ -11,8 +11,8 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* The plugin aligns its scratch itself, and XLA refuses to promise more than 16 bytes. */
-enum { SCRATCH_ALIGNMENT = 1 };
+/* XLA refuses to promise more. */
+enum { MAX_ALIGNMENT = 16 };
 enum { MESSAGE_BYTES = 512 };
 
 static const hk_bridge *bridge;
@@ -39,6 +39,7 @@ typedef struct scratch {
   DLManagedTensorVersioned managed;
   int64_t bytes;
   const ffi_frame *frame;
+  int64_t shape[];
 } scratch;
 
 static void release_scratch(DLManagedTensorVersioned *managed) {
@@ -49,29 +50,35 @@ static void release_scratch(DLManagedTensorVersioned *managed) {
   free(block);
 }
 
-/* XLA's allocator works in the order of its compute stream. Every result has a destination, so the
- * plugin asks only for scratch, which is a vector of bytes. */
+/* XLA's allocator works in the order of its compute stream. Every result has a destination, so a
+ * plugin asks only for scratch. */
 static DLManagedTensorVersioned *allocate_scratch(void *self, const DLTensor *like, int32_t purpose,
                                                   void *stream) {
   (void)stream;
   const ffi_frame *frame = self;
-  scratch *block = purpose == HK_SCRATCH ? malloc(sizeof *block) : NULL;
+  const size_t shape_bytes = (size_t)like->ndim * sizeof(int64_t);
+  scratch *block = purpose == HK_SCRATCH ? malloc(sizeof *block + shape_bytes) : NULL;
   if (!block) return NULL;
-  ffi_allocate args = {{sizeof args}, frame->context, like->shape[0], SCRATCH_ALIGNMENT};
+  const int64_t element_bytes = (like->dtype.bits * like->dtype.lanes + 7) / 8;
+  int64_t bytes = element_bytes;
+  for (int axis = 0; axis < like->ndim; axis++) {
+    block->shape[axis] = like->shape[axis];
+    bytes *= like->shape[axis];
+  }
+  ffi_allocate args = {{sizeof args}, frame->context, bytes, element_bytes > 1 ? MAX_ALIGNMENT : 1};
   ffi_error *error = frame->api->allocate(&args);
   if (error) {
     drop_error(frame, error); /* the plugin's own message gives the size */
     free(block);
     return NULL;
   }
-  *block = (scratch){
-      .managed = {.version = {1, 0},
-                  .manager_ctx = block,
-                  .deleter = release_scratch,
-                  .dl_tensor = {args.data, like->device, 1, like->dtype, &block->bytes}},
-      .bytes = like->shape[0],
-      .frame = frame,
-  };
+  block->managed = (DLManagedTensorVersioned){
+      .version = {1, 0},
+      .manager_ctx = block,
+      .deleter = release_scratch,
+      .dl_tensor = {args.data, like->device, like->ndim, like->dtype, block->shape}};
+  block->bytes = bytes;
+  block->frame = frame;
   return &block->managed;
 }
 
@@ -89,7 +96,7 @@ static ffi_error *run(const ffi_frame *frame, hk_call call) {
   char message[MESSAGE_BYTES] = "";
   hk_xla_arguments arguments;
   const char *problem = hk_xla_read(frame, call.device, &arguments);
-  const hk_op *op = problem ? NULL : bridge->plugin->find(arguments.op_name);
+  const hk_op *op = problem ? NULL : bridge->find(arguments.op_name);
   if (!op) {
     (void)snprintf(message, sizeof message, "hopkit's custom call: %s",
                    problem ? problem : "hopkit_op names no op");
