@@ -26,6 +26,7 @@ PYTHON_TARGETS = [
     "//:libhopkit.so",
     "//python:package",
     "//examples/pagerank",
+    "//examples/serve",
     "//tests/guest:libguest.so",
 ]
 DEMO = "examples/pagerank/pagerank"
@@ -59,8 +60,10 @@ def run_pytest(tally: Tally, built: Path, *runs: Sequence[str]) -> None:
     """Makes the runs at once. Each is a Python and then pytest's arguments."""
     env = {
         "HOPKIT_DEMO": str(built / DEMO),
+        "HOPKIT_DLPACK_INCLUDE": f"{output_of(DEV, 'environment', 'build')}/include",
         "HOPKIT_GUEST_LIBRARY": str(built / "tests/guest/libguest.so"),
         "HOPKIT_LIBRARY": str(built / "libhopkit.so"),
+        "HOPKIT_SERVE": str(built / "examples/serve/serve"),
         "PYTHONPATH": str(built / "python/package"),
     }
 
