@@ -10,19 +10,33 @@ Counter({'SAGEConv': 1})
 import torch_geometric
 
 from hopkit._adapter import Counts
-from hopkit.pyg import _gat, _gcn, _propagate
+from hopkit.pyg import _cluster, _gat, _gcn, _loaders, _propagate
+from hopkit.pyg._cluster import random_walk
 from hopkit.pyg._gat import GATConv
+from hopkit.pyg._importance import add_importance
+from hopkit.pyg._sampler import LaborSampler, NeighborSampler
 from hopkit.pyg._state import ADAPTER
 
-__all__ = ["Counts", "GATConv", "counts", "disable", "enable", "is_enabled"]
+__all__ = [
+    "Counts",
+    "GATConv",
+    "LaborSampler",
+    "NeighborSampler",
+    "add_importance",
+    "counts",
+    "disable",
+    "enable",
+    "is_enabled",
+    "random_walk",
+]
 
 
 def enable(*, untested: bool = False) -> None:
-    """Makes PyG's own layers, old and new, and its graclus and walks run on hopkit.
+    """Makes PyG's own layers, old and new, its neighbour loaders, graclus and walks run on hopkit.
 
     Raises RuntimeError for a version of PyG that was not tested, unless `untested` is set.
     """
-    parts = (_propagate, _gcn, _gat)
+    parts = (_propagate, _gcn, _gat, _loaders, _cluster)
     ADAPTER.enable(torch_geometric.__version__, untested, *(part.install for part in parts))
 
 
