@@ -1,7 +1,8 @@
 """Times one unmodified PyG training step with and without hopkit, and prints Markdown tables.
 
-The model is PyG's own, with three layers. PyG gets whichever of the settings that suit a form of
-graph is fastest, and hopkit gets the first of them. The logits and gradients of both are compared.
+The model is PyG's own, with three layers. Each form of graph comes in two variants: PyG gets the
+faster, and hopkit the first. "new_edge_index" is a fresh tensor in each step, as a mini-batch is.
+The logits and gradients of both sides are compared.
 """
 
 from __future__ import annotations
@@ -60,7 +61,8 @@ class Measured:
 
 
 def measure(model: Any, x: Any, y: Any, graph: Any, is_new: bool) -> Measured:
-    model = copy.deepcopy(model)
+    median_call_ms(x.device.type, list)  # the timer's own memory must not count
+    model, before = copy.deepcopy(model), torch.cuda.memory_allocated()
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
 
     def step() -> Any:
@@ -77,7 +79,7 @@ def measure(model: Any, x: Any, y: Any, graph: Any, is_new: bool) -> Measured:
     if x.is_cuda:
         torch.cuda.reset_peak_memory_stats()
     ms = median_call_ms(x.device.type, step)
-    return Measured(ms, torch.cuda.max_memory_allocated() / 2**30, results)
+    return Measured(ms, (torch.cuda.max_memory_allocated() - before) / 2**30, results)
 
 
 def agree(ours: Measured, theirs: Measured) -> bool:

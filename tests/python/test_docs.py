@@ -22,6 +22,8 @@ ROOT = Path(__file__).resolve().parents[2]
         "docs/torch.md",
         "docs/jax.md",
         "docs/layers.md",
+        "docs/pyg.md",
+        "docs/pyg-sampling.md",
     ],
 )
 def test_the_example_prints_what_it_says(page, capsys):

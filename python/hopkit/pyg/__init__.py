@@ -1,11 +1,4 @@
-"""hopkit as the backend of PyTorch Geometric.
-
->>> hopkit.pyg.enable()
->>> out = torch_geometric.nn.SAGEConv(1, 4)(torch.ones(2, 1), torch.tensor([[0], [1]]))
->>> hopkit.pyg.counts(reset=True).served
-Counter({'SAGEConv': 1})
->>> hopkit.pyg.disable()
-"""
+"""hopkit as the backend of PyTorch Geometric; see docs/pyg.md."""
 
 import torch_geometric
 
