@@ -14,6 +14,7 @@ dependencies:
   - pandas
   - psutil
   - pydantic
+  - pytest
   - pyyaml
   - requests
   - scipy
