@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import importlib
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -23,7 +24,8 @@ from timing import Work, median_ms
 
 dgl: Any = importlib.import_module("dgl")
 
-WIDTH, NUM_HEADS, FANOUT, NUM_TURNS = 128, 4, 10, 2
+WIDTH, NUM_HEADS, FANOUT = 128, 4, 10
+MAX_TURNS, SECONDS_FOR_TURNS = 5, 3
 BATCHES, SMALL_NODES, SMALL_EDGES = (1024, 100_000), 100, 1000
 
 # Whether hopkit's result, the second, may stand for DGL's.
@@ -41,8 +43,8 @@ def with_hopkit() -> Iterator[None]:
 
 def is_close(theirs: Any, ours: Any) -> bool:
     """To rounding, which in a sum follows its largest terms."""
-    scale = float(theirs.nan_to_num(0, 0, 0).abs().max())
-    return theirs.shape == ours.shape and torch.allclose(ours, theirs, rtol=0, atol=1e-4 * scale)
+    margin = 1e-4 * float(theirs.detach().nan_to_num(0, 0, 0).abs().max())
+    return bool(theirs.shape == ours.shape and torch.allclose(ours, theirs, rtol=0, atol=margin))
 
 
 def compare(name: str, work: Work, agree: Check = is_close) -> Row:
@@ -51,12 +53,13 @@ def compare(name: str, work: Work, agree: Check = is_close) -> Row:
     with with_hopkit():
         require(agree(expected, work()), f"{name}: the results differ")
     del expected
-    theirs, ours = [], []
-    for _ in range(NUM_TURNS):
+    theirs: list[float] = []
+    ours, deadline = [], time.monotonic() + SECONDS_FOR_TURNS
+    while len(theirs) < MAX_TURNS and time.monotonic() < deadline:
         theirs.append(median_ms("cpu", work))
         with with_hopkit():
             ours.append(median_ms("cpu", work))
-    before, after = statistics.mean(theirs), statistics.mean(ours)
+    before, after = statistics.median(theirs), statistics.median(ours)
     return {"program": name, "DGL ms": before, "with hopkit ms": after, "speed-up": before / after}
 
 
@@ -72,18 +75,25 @@ def training_step(layer: Any, graph: Any, x: Any) -> Work:
     return lambda: torch.autograd.grad(layer(graph, x).square().sum(), x)[0]
 
 
-def measure_kernels(graph: Any) -> list[Row]:
+def measure_copies(graph: Any) -> list[Row]:
+    x = torch.randn(graph.num_nodes(), WIDTH)
+    learnt = x.detach().requires_grad_()
+    return [
+        compare("sum", partial(dgl.ops.copy_u_sum, graph, x)),
+        compare("max", partial(dgl.ops.copy_u_max, graph, x)),
+        compare("max, keeping its winners", partial(dgl.ops.copy_u_max, graph, learnt)),
+    ]
+
+
+def measure_edge_values(graph: Any) -> list[Row]:
+    """The programs that the order of the edges matters to."""
     x, w = torch.randn(graph.num_nodes(), WIDTH), torch.rand(graph.num_edges(), 1)
     heads, scores = x[:, :NUM_HEADS].contiguous(), torch.randn(graph.num_edges(), NUM_HEADS)
-    ops = dgl.ops
     return [
-        compare("weighted sum", partial(ops.u_mul_e_sum, graph, x, w)),
-        compare("sum", partial(ops.copy_u_sum, graph, x)),
-        compare("max", partial(ops.copy_u_max, graph, x)),
-        compare("max, for training", partial(ops.copy_u_max, graph, x.detach().requires_grad_())),
-        compare("u_dot_v", partial(ops.u_dot_v, graph, x, x)),
-        compare(f"u_add_v, width {NUM_HEADS}", partial(ops.u_add_v, graph, heads, heads)),
-        compare(f"edge softmax, width {NUM_HEADS}", partial(ops.edge_softmax, graph, scores)),
+        compare("weighted sum", partial(dgl.ops.u_mul_e_sum, graph, x, w)),
+        compare("u_dot_v", partial(dgl.ops.u_dot_v, graph, x, x)),
+        compare(f"u_add_v, width {NUM_HEADS}", partial(dgl.ops.u_add_v, graph, heads, heads)),
+        compare(f"edge softmax, width {NUM_HEADS}", partial(dgl.ops.edge_softmax, graph, scores)),
     ]
 
 
@@ -97,6 +107,10 @@ def measure_layers(graph: Any) -> list[Row]:
         compare(f"{type(layer).__name__}, forward and backward", training_step(layer, graph, x))
         for layer in layers
     ]
+
+
+def measure_messages(graph: Any) -> list[Row]:
+    return measure_copies(graph) + measure_edge_values(graph) + measure_layers(graph)
 
 
 def are_alike(graph: Any, targets: Any, theirs: Any, ours: Any) -> bool:
@@ -132,18 +146,18 @@ def main() -> None:
     arxiv = build_graph("arxiv", options)
     src, dst, order = arxiv.indices, arxiv.rows(), torch.randperm(arxiv.num_edges)
     graph = prepared(src, dst, arxiv.num_rows)
-    small = prepared(*torch.randint(SMALL_NODES, (2, SMALL_EDGES)), SMALL_NODES)
+    ends = torch.randint(SMALL_NODES, (2, SMALL_EDGES))
+    small = prepared(ends[0], ends[1], SMALL_NODES)
 
     print(f"{describe_machine('cpu')}; torch {torch.__version__}, DGL {dgl.__version__}.")
     print(f"arxiv at scale {options.scale:g}, seed {options.seed}; width {WIDTH}; int64 ids.")
-    print_table("Edges in order of destination:", measure_kernels(graph) + measure_layers(graph))
-    print_table(
-        "Edges shuffled:", measure_kernels(prepared(src[order], dst[order], arxiv.num_rows))
-    )
+    print_table("Edges in order of destination:", measure_messages(graph))
+    shuffled = prepared(src[order], dst[order], arxiv.num_rows)
+    print_table("Edges shuffled:", measure_edge_values(shuffled))
     batches = (workloads.seeds(arxiv, count, options.seed).long() for count in BATCHES)
     samples = [row for targets in batches for row in measure_labor(graph, targets)]
     print_table(f"sample_labors at fanout {FANOUT}:", samples)
-    rows = measure_kernels(small) + measure_layers(small) + measure_labor(small, torch.arange(50))
+    rows = measure_messages(small) + measure_labor(small, torch.arange(50))
     print_table(f"{SMALL_NODES} nodes and {SMALL_EDGES:,} edges:", rows)
 
 

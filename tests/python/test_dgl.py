@@ -191,6 +191,16 @@ def test_graphs_made_from_a_served_one_are_not_mistaken_for_it():
         torch.testing.assert_close(sums(), expected)
 
 
+def test_dgl_may_sort_the_rows_in_place():
+    graph, x, w = square(), values(30, 2), values(200)
+    expected, indices = dgl.ops.u_mul_e_sum(graph, x, w), graph.adj_tensors("csc")[1].clone()
+    with serving("gspmm"):
+        dgl.ops.u_mul_e_sum(graph, x, w)
+        graph.global_uniform_negative_sampling(5)
+        assert not torch.equal(graph.adj_tensors("csc")[1], indices)
+        torch.testing.assert_close(dgl.ops.u_mul_e_sum(graph, x, w), expected)
+
+
 ATTENTION = ["gspmm", "gsddmm", "edge_softmax", "edge_softmax.backward"]
 LAYERS = {
     "GraphConv": (lambda: dgl.nn.GraphConv(6, 4), ["gspmm"]),

@@ -114,6 +114,19 @@ def test_a_graph_made_from_csc_has_no_edge_ids():
     check_spmm(graph, "mul", "max", (5,), (1,))
 
 
+def test_results_large_enough_for_huge_pages():
+    graph, x = square(9000, 9000), values(9000, 64)
+
+    def attend(x):
+        weights = dgl.ops.edge_softmax(graph, dgl.ops.u_add_v(graph, x, x))
+        return dgl.ops.u_mul_e_max(graph, x, weights)[graph.in_degrees() > 0]
+
+    assert_as_dgl(["gspmm", "gspmm.backward", "gsddmm", *SOFTMAX], attend, x)
+    expected = attend(x)
+    with serving("gspmm", "gsddmm", "edge_softmax"), torch.inference_mode():
+        torch.testing.assert_close(attend(x), expected)
+
+
 def test_strided_operands():
     graph, x, w = block(), values(6, ROWS["u"]).T, values(2 * ROWS["e"], 1)[::2]
     assert_as_dgl(["gspmm", "gsddmm"], lambda x, w: dgl.ops.u_mul_e_sum(graph, x, w).sum(), x, w)

@@ -16,6 +16,7 @@ from hopkit.dgl._state import ADAPTER
 Function = Callable[..., Any]
 
 NOT_ON_CPU = "not on the CPU"
+_CPU = dgl.ndarray.cpu().device_type
 _FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
 
 
@@ -43,20 +44,25 @@ def hook(owner: object, attribute: str, name: str, serve: Function) -> None:
     ADAPTER.replace(owner, attribute, dispatcher(name, serve, getattr(owner, attribute)))
 
 
-def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
-    """hopkit.call, with the exception that DGL's programs expect for bad input."""
+def call(op: str, /, *args: Any, infer: bool = False, **kwargs: Any) -> Any:
+    """hopkit.call or hopkit.infer, with the exception that DGL's programs expect for bad input."""
     try:
-        return hopkit.call(op, *args, **kwargs)
+        return (hopkit.infer if infer else hopkit.call)(op, *args, **kwargs)
     except (IndexError, TypeError, ValueError) as error:
         raise dgl.DGLError(str(error)) from error
 
 
+def is_on_cpu(graph_or_array: Any) -> bool:
+    """For DGL's own arrays and graph indexes."""
+    return bool(graph_or_array.ctx.device_type == _CPU)
+
+
 def tensor_of(array: Array) -> Array:
     """A tensor on the CPU that shares one of DGL's own arrays, or is the given tensor."""
-    tensor = array if torch.is_tensor(array) else dgl.backend.from_dgl_nd(array)
-    if not tensor.is_cpu:
+    is_tensor = torch.is_tensor(array)
+    if not (array.is_cpu if is_tensor else is_on_cpu(array)):
         raise Uncovered(NOT_ON_CPU)
-    return tensor
+    return array if is_tensor else torch.from_dlpack(array.to_dlpack())
 
 
 def require_floats(tensor: Array) -> None:
@@ -66,9 +72,9 @@ def require_floats(tensor: Array) -> None:
 
 def weights_of(array: Array, num_edges: int) -> Array:
     """One weight per edge, or None for the empty array by which DGL says that there are none."""
-    if not array.shape[0]:
-        return None
     weights = tensor_of(array)
+    if not weights.shape[0]:
+        return None
     require_floats(weights)
     if weights.numel() != num_edges:
         raise dgl.DGLError(

@@ -33,6 +33,8 @@ class _Edges(NamedTuple):
     importance: Array
 
     def without(self, excluded: Array) -> _Edges:
+        if not excluded.shape[0]:
+            return self
         kept = torch.isin(self.ids, excluded, invert=True)
         return _Edges(*(None if values is None else values[kept] for values in self))
 
@@ -40,8 +42,8 @@ class _Edges(NamedTuple):
 def _sample_relation(
     csr: Csr, targets: Array, fanout: int, weights: Array, options: dict[str, Any]
 ) -> _Edges:
-    if targets.min() < 0:  # hopkit would take -1 for padding
-        raise dgl.DGLError(f"a node to sample from is {int(targets.min())}; must not be negative")
+    if (least := targets.min().item()) < 0:  # hopkit would take -1 for padding
+        raise dgl.DGLError(f"a node to sample from is {least}; must not be negative")
     found = call(
         "sample.labor",
         csr.indptr,
@@ -58,9 +60,16 @@ def _sample_relation(
 
 def _options(rounds: int, seed: Array, blend: float) -> dict[str, Any]:
     """One key serves every relation, so they agree on which sources to keep."""
-    key, *second = tensor_of(seed).reshape(-1).tolist()
+    key, *second = tensor_of(seed).tolist()
     options = {"key": key, "importance_rounds": min(max(int(rounds), -1), _MAX_ROUNDS)}
     return options | {"key2": second[0], "blend": blend} if second else options
+
+
+def _joined(metagraph: Any, relations: list[GraphIndex], num_nodes: list[int]) -> GraphIndex:
+    if len(relations) == len(num_nodes) == 1:
+        return relations[0]
+    counts = dgl.utils.toindex(num_nodes)
+    return heterograph_index.create_heterograph_from_relations(metagraph, relations, counts)
 
 
 def _sample(
@@ -80,7 +89,8 @@ def _sample(
     inward, options = direction == "in", _options(rounds, seed, blend)
     targets_by_type = [tensor_of(ids) for ids in nodes]
     num_nodes = [index.num_nodes(node_type) for node_type in range(len(nodes))]
-    metagraph, no_ids = index.metagraph, torch.empty(0, dtype=getattr(torch, index.dtype))
+    metagraph = index.metagraph
+    no_ids = torch.empty(0, dtype=getattr(torch, index.dtype), device="cpu")
     relations, edge_ids, importances = [], [], []
     for relation, fanout in enumerate(tensor_of(fanouts).tolist()):
         source, destination = metagraph.find_edge(relation)
@@ -89,7 +99,7 @@ def _sample(
         if fanout and targets.shape[0]:
             csr = csr_of(index, relation, by_destination=inward)
             edges = _sample_relation(csr, targets, fanout, weights[relation], options)
-        if excluded and excluded[relation].shape[0]:
+        if excluded:
             edges = edges.without(tensor_of(excluded[relation]))
         relations.append(
             heterograph_index.create_unitgraph_from_coo(
@@ -102,12 +112,9 @@ def _sample(
         )
         edge_ids.append(edges.ids)
         importances.append(edges.importance)
-    graph = heterograph_index.create_heterograph_from_relations(
-        metagraph, relations, dgl.utils.toindex(num_nodes)
-    )
     absent = dgl.ndarray.NULL["int64"]
     return [
-        _Subgraph(graph, edge_ids),
+        _Subgraph(_joined(metagraph, relations, num_nodes), edge_ids),
         *(absent if values is None else dgl.backend.to_dgl_nd(values) for values in importances),
     ]
 

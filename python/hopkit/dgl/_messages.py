@@ -12,7 +12,8 @@ from dgl.backend.pytorch import sparse
 
 from hopkit._library import Array
 from hopkit.dgl._csr import SEVERAL_RELATIONS, Csr, GraphIndex, csr_of
-from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, call, hook, require_floats
+from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, hook, require_floats
+from hopkit.dgl._results import call_sized
 
 _MAX_AXES = 8
 
@@ -53,10 +54,8 @@ def _spmm(
     """The winners are found only for a backward pass, and are -1 on an empty row."""
     x, w = _used(op, x, w)
     csr = csr_for(index, (x, "u"), (w, "e"))
-    found = call(
+    found = csr.call_planned(
         "spmm.csr",
-        csr.indptr,
-        csr.indices,
         x,
         w,
         op=op,
@@ -65,7 +64,6 @@ def _spmm(
         # DGL's empty rows are infinite, unless the whole graph has no edge.
         empty="identity" if csr.num_edges else "zero",
         return_args=reduce != "sum" and any(t is not None and t.requires_grad for t in (x, w)),
-        plan=csr.plan,
     )
     return found.out, (found.arg_u, found.arg_e)
 
@@ -75,23 +73,20 @@ def _sddmm(
 ) -> Array:
     lhs, rhs = _used(op, lhs, rhs)
     csr = csr_for(index, (lhs, lhs_target), (rhs, rhs_target))
-    return call(
+    return csr.call_planned(
         "sddmm.csr",
-        csr.indptr,
-        csr.indices,
         lhs,
         rhs,
         op="mul" if op == "dot" and lhs.ndim == rhs.ndim == 1 else op,
         lhs_target=lhs_target,
         rhs_target=rhs_target,
         edge_ids=csr.edge_ids,
-        plan=csr.plan,
     ).out
 
 
 def _softmax(index: GraphIndex, scores: Array, _op: str) -> Array:
     csr = csr_for(index, (scores, "e"))
-    return call("softmax.edges", csr.indptr, scores, edge_ids=csr.edge_ids).out
+    return call_sized(csr.num_edges, "softmax.edges", csr.indptr, scores, edge_ids=csr.edge_ids).out
 
 
 def _several_relations(*_arguments: Any) -> NoReturn:

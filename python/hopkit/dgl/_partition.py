@@ -13,7 +13,7 @@ from dgl import partition
 from dgl.partition import NDArrayPartition
 
 from hopkit._library import Array
-from hopkit.dgl._dispatch import Uncovered, call, hook, tensor_of
+from hopkit.dgl._dispatch import Uncovered, call, hook, is_on_cpu, tensor_of
 from hopkit.dgl._state import ADAPTER
 
 
@@ -50,7 +50,7 @@ def install() -> None:
     make_handle = partition._CAPI_DGLNDArrayPartitionCreateRangeBased
 
     def make_handle_anywhere(array_size: int, num_parts: int, ranges: Array) -> Any:
-        if ranges.ctx != dgl.ndarray.cpu():
+        if not is_on_cpu(ranges):
             return make_handle(array_size, num_parts, ranges)
         if ranges.shape != (num_parts + 1,):
             raise dgl.DGLError(
