@@ -1,6 +1,11 @@
 /* Lends the plugin an array library's allocator and thread pool for the length of a call. */
 #include "python/core/core.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MIN_ADVISED_BYTES = 4 << 20 };
+
 /* An array made for the plugin. The frame owns it, so that its deleter needs no GIL. */
 struct hk_py_loan {
   DLManagedTensorVersioned managed;
@@ -10,6 +15,17 @@ struct hk_py_loan {
 };
 
 static void leave_to_frame(DLManagedTensorVersioned *managed) { (void)managed; }
+
+/* torch maps fresh pages for each large tensor, and faulting in small ones takes a fifth of the
+ * time of a wide sum. This is only advice, and the same that NumPy gives for its own arrays. */
+static void advise_huge_pages(const DLTensor *tensor) {
+  size_t bytes = tensor->dtype.bits / 8;
+  for (int axis = 0; axis < tensor->ndim; axis++) bytes *= (size_t)tensor->shape[axis];
+  if (tensor->device.device_type != kDLCPU || bytes < MIN_ADVISED_BYTES) return;
+  char *start = (char *)tensor->data + tensor->byte_offset;
+  const size_t skipped = -(uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE);
+  (void)madvise(start + skipped, bytes - skipped, MADV_HUGEPAGE);
+}
 
 static DLManagedTensorVersioned *new_loan(hk_py_frame *frame, const DLTensor *like, int result) {
   hk_py_loan *loan = PyMem_Calloc(1, sizeof *loan);
@@ -49,6 +65,7 @@ static DLManagedTensorVersioned *allocate(void *self, const DLTensor *like, int3
   PyEval_RestoreThread(frame->thread);
   managed = new_loan(frame, like, result);
   frame->thread = PyEval_SaveThread();
+  if (managed) advise_huge_pages(&managed->dl_tensor);
   return managed;
 }
 

@@ -1,5 +1,8 @@
 """What is particular to PyTorch: autograd, lazy tensors, subclasses and pinned memory."""
 
+import os
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -150,3 +153,15 @@ def test_an_allocator_that_fails_for_another_reason_is_not_out_of_memory():
     x = torch.from_numpy(X)
     with NoNewTensors(), pytest.raises(LookupError, match="not here"):
         hopkit.call("spmm.csr", **GRAPH, x=x)
+
+
+def test_a_large_result_asks_for_huge_pages():
+    if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):
+        pytest.skip("this kernel has none")
+    indptr = torch.zeros(1 << 19, dtype=torch.int32)
+    out = hopkit.call("spmm.csr", indptr, indptr[:0], torch.ones(1, 32)).out
+    middle = out[len(out) // 2].data_ptr()
+    with open("/proc/self/smaps") as file:
+        areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", file.read(), re.M | re.S)
+    (flags,) = (flags for start, end, flags in areas if int(start, 16) <= middle < int(end, 16))
+    assert "hg" in flags.split()
