@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-from checks import BAZEL, DEV, Tally, announce, output_of, succeeds
+from checks import BAZEL, DEV, ROOT, Tally, announce, output_of, succeeds
 
 # Suite -> (Bazel configuration, GoogleTest targets, further flags).
 CPP_SUITES = {
@@ -18,10 +18,10 @@ CPP_SUITES = {
     "asan": ("asan", "tests(//...)", []),
     "tsan": ("tsan", "//tests:abi_test + //tests:ops_test", ["--test_filter=*Thread*:Process.*"]),
 }
-SUITES = [*CPP_SUITES, "python", "torches"]
-# What the one built package must also pass with the oldest and the newest PyTorch.
-TORCHES = ("oldest", "newest")
-TORCH_TESTS = ("autograd", "functions", "graph", "layers", "loader", "torch", "torch_ops")
+SUITES = [*CPP_SUITES, "python", "frameworks"]
+# Environment -> the test files that the one built package must also pass there.
+TORCH_TESTS = ("autograd", "functions", "graph", "layers", "loader", "pyg_*", "torch", "torch_ops")
+FRAMEWORKS = {"newest": TORCH_TESTS, "oldest": TORCH_TESTS, "dgl": ("dgl*",)}
 PYTHON_TARGETS = [
     "//:libhopkit.so",
     "//python:package",
@@ -59,6 +59,7 @@ def build(tally: Tally, config: str, *targets: str) -> Path | None:
 def run_pytest(tally: Tally, built: Path, *runs: Sequence[str]) -> None:
     """Makes the runs at once. Each is a Python and then pytest's arguments."""
     env = {
+        "DGLBACKEND": "pytorch",
         "HOPKIT_DEMO": str(built / DEMO),
         "HOPKIT_DLPACK_INCLUDE": f"{output_of(DEV, 'environment', 'build')}/include",
         "HOPKIT_GUEST_LIBRARY": str(built / "tests/guest/libguest.so"),
@@ -88,9 +89,10 @@ def on_all_cores(*arguments: str) -> list[str]:
     ]
 
 
-def with_torch(environment: str) -> list[str]:
+def in_environment(environment: str) -> list[str]:
     python = f"{output_of(DEV, 'environment', environment)}/bin/python"
-    files = (f"tests/python/test_{name}.py" for name in TORCH_TESTS)
+    patterns = (f"tests/python/test_{name}.py" for name in FRAMEWORKS[environment])
+    files = sorted(str(file) for pattern in patterns for file in ROOT.glob(pattern))
     return [python, "-k", "not jax and not cupy", *files]
 
 
@@ -116,7 +118,7 @@ def main() -> None:
         if suite in CPP_SUITES:
             run_cpp(tally, suite)
         elif built := build(tally, "strict", *PYTHON_TARGETS):
-            runs = map(with_torch, TORCHES) if suite == "torches" else [on_all_cores()]
+            runs = map(in_environment, FRAMEWORKS) if suite == "frameworks" else [on_all_cores()]
             run_pytest(tally, built, *runs)
     tally.finish()
 

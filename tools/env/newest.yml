@@ -1,4 +1,4 @@
-# The newest PyTorch on conda-forge, for `./dev test torches`. Raise it with each release.
+# The newest PyTorch on conda-forge and the newest PyG, for `./dev test frameworks`. Raise them with each release.
 channels: [conda-forge]
 dependencies:
   - python=3.13

@@ -1,4 +1,4 @@
-# The oldest Python and PyTorch that hopkit supports, for `./dev test torches`.
+# The oldest Python, PyTorch and PyG that hopkit supports, for `./dev test frameworks`.
 channels: [conda-forge]
 dependencies:
   - python=3.10

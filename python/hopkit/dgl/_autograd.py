@@ -13,9 +13,8 @@ from dgl.backend.pytorch import sparse
 
 from hopkit import _gradients
 from hopkit._library import Array
-from hopkit.dgl._dispatch import dispatcher
+from hopkit.dgl._dispatch import call, dispatcher
 from hopkit.dgl._messages import csr_for, require_readable
-from hopkit.dgl._results import call_sized
 from hopkit.dgl._state import ADAPTER
 
 
@@ -23,7 +22,7 @@ class _Scatter(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Array, arg: Array, num_rows: int) -> Array:
         ctx.save_for_backward(arg)
-        return call_sized(num_rows, "spmm.csr.backward", values, arg, num_rows).out
+        return call("spmm.csr.backward", values, arg, num_rows).out
 
     @staticmethod
     def backward(ctx: Any, grad: Array) -> tuple[Array, None, None]:
@@ -74,7 +73,7 @@ def _of_softmax(ctx: Any, grad: Array) -> tuple[Array, ...]:
         of_scores = y * sparse.gsddmm(index, "sub", grad, totals, "e", "v")
     else:
         arrays = csr.indptr, y, grad, csr.edge_ids
-        of_scores = call_sized(csr.num_edges, "softmax.edges.backward", *arrays).out
+        of_scores = call("softmax.edges.backward", *arrays).out
     return None, of_scores, None, None
 
 

@@ -1,4 +1,4 @@
-"""DGL's own CSR arrays as tensors, kept with their plan for as long as the graph lives.
+"""DGL's own CSR arrays as tensors, kept for as long as the graph lives.
 
 DGL makes a new graph index for each `update_all` and each backward pass. Such an index shares its
 parent's arrays, so here it shares its parent's store too.
@@ -6,16 +6,13 @@ parent's arrays, so here it shares its parent's store too.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import dgl
 from dgl.heterograph_index import HeteroGraphIndex
 
-from hopkit._library import Array
-from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, call, is_on_cpu
-from hopkit.dgl._results import call_sized
+from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, is_on_cpu
 from hopkit.dgl._state import ADAPTER
 
 GraphIndex: TypeAlias = Any
@@ -37,17 +34,6 @@ class Csr:
         self.num_rows, self.num_cols, self.indptr, self.indices, edge_ids = found
         self.num_edges: int = self.indices.shape[0]
         self.edge_ids = edge_ids if edge_ids.shape[0] else None
-        self._plan = None
-
-    def call_planned(self, op: str, /, *operands: Array, **options: Any) -> Any:
-        """Calls an op that begins with `indptr` and `indices`, and takes a plan."""
-        arguments = (self.num_edges, op, self.indptr, self.indices, *operands)
-        if self._plan is not None:
-            # DGL's global negative sampler sorts the rows in place, which outdates a plan.
-            with contextlib.suppress(dgl.DGLError):
-                return call_sized(*arguments, plan=self._plan, **options)
-        self._plan = call("spmm.plan", self.indptr, self.indices, self.num_cols).plan
-        return call_sized(*arguments, plan=self._plan, **options)
 
 
 class _View(NamedTuple):

@@ -44,10 +44,10 @@ def hook(owner: object, attribute: str, name: str, serve: Function) -> None:
     ADAPTER.replace(owner, attribute, dispatcher(name, serve, getattr(owner, attribute)))
 
 
-def call(op: str, /, *args: Any, infer: bool = False, **kwargs: Any) -> Any:
-    """hopkit.call or hopkit.infer, with the exception that DGL's programs expect for bad input."""
+def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    """hopkit.call, with the exception that DGL's programs expect for bad input."""
     try:
-        return (hopkit.infer if infer else hopkit.call)(op, *args, **kwargs)
+        return hopkit.call(op, *args, **kwargs)
     except (IndexError, TypeError, ValueError) as error:
         raise dgl.DGLError(str(error)) from error
 

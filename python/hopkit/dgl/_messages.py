@@ -12,8 +12,7 @@ from dgl.backend.pytorch import sparse
 
 from hopkit._library import Array
 from hopkit.dgl._csr import SEVERAL_RELATIONS, Csr, GraphIndex, csr_of
-from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, hook, require_floats
-from hopkit.dgl._results import call_sized
+from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, call, hook, require_floats
 
 _MAX_AXES = 8
 
@@ -54,8 +53,10 @@ def _spmm(
     """The winners are found only for a backward pass, and are -1 on an empty row."""
     x, w = _used(op, x, w)
     csr = csr_for(index, (x, "u"), (w, "e"))
-    found = csr.call_planned(
+    found = call(
         "spmm.csr",
+        csr.indptr,
+        csr.indices,
         x,
         w,
         op=op,
@@ -73,8 +74,10 @@ def _sddmm(
 ) -> Array:
     lhs, rhs = _used(op, lhs, rhs)
     csr = csr_for(index, (lhs, lhs_target), (rhs, rhs_target))
-    return csr.call_planned(
+    return call(
         "sddmm.csr",
+        csr.indptr,
+        csr.indices,
         lhs,
         rhs,
         op="mul" if op == "dot" and lhs.ndim == rhs.ndim == 1 else op,
@@ -86,7 +89,7 @@ def _sddmm(
 
 def _softmax(index: GraphIndex, scores: Array, _op: str) -> Array:
     csr = csr_for(index, (scores, "e"))
-    return call_sized(csr.num_edges, "softmax.edges", csr.indptr, scores, edge_ids=csr.edge_ids).out
+    return call("softmax.edges", csr.indptr, scores, edge_ids=csr.edge_ids).out
 
 
 def _several_relations(*_arguments: Any) -> NoReturn:
