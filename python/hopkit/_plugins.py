@@ -17,6 +17,9 @@ def load_plugin(path: str | os.PathLike[str]) -> list[str]:
 
     Raises OSError if the file cannot be read, and ImportError if it is no plugin, serves another
     ABI, or has a name that is already taken. None of its ops is then added.
+
+    >>> hopkit.load_plugin(hopkit.library_path()) == hopkit.ops()
+    True
     """
     file = os.path.abspath(path)  # dlopen would search the system's folders for a bare name
     try:

@@ -116,6 +116,15 @@ def test_constant_weights_give_the_derivatives_of_plain_torch(
     torch.testing.assert_close(derivatives(out, [x], 2), derivatives(expected, [x], 2))
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_gradients_can_be_batched(host, reduce):
+    graph, (x, _) = graph_on(host), operands(host, "copy_lhs", ((3,), ()))
+    jacobian = torch.autograd.functional.jacobian
+    found = jacobian(lambda x: hopkit.spmm(graph, x, reduce=reduce), x, vectorize=True)
+    expected = jacobian(lambda x: plain_spmm(x, None, "copy_lhs", reduce), x)
+    torch.testing.assert_close(found, expected)
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_sddmm_has_the_derivatives_of_plain_torch(host, op):
     graph = graph_on(host)

@@ -432,6 +432,22 @@ def test_a_graph_is_freed_without_the_cycle_collector(name):
         gc.enable()
 
 
+@main_layers
+def test_selective_checkpointing_works_on_a_new_graph(name):
+    checkpoints = torch.utils.checkpoint
+    if not hasattr(checkpoints, "create_selective_checkpoint_contexts"):
+        pytest.skip("this torch has no selective checkpointing")
+    layer, (graph, x, _) = make_layer(name, "cpu"), make_inputs("cpu")
+    saved = [torch.ops.aten.mul.Tensor, torch.ops.hopkit.spmm.default]
+    out = checkpoints.checkpoint(
+        lambda x: layer(graph, x),
+        x,
+        use_reentrant=False,
+        context_fn=lambda: checkpoints.create_selective_checkpoint_contexts(saved),
+    )
+    assert_close(with_gradients(out, layer, x), with_gradients(layer(graph, x), layer, x))
+
+
 def test_a_row_without_weight_attends_to_nothing():
     layer, (graph, x, w) = make_layer("gat-no-loops", "cpu"), make_inputs("cpu")
     assert not layer(graph, x, 0 * w).any()

@@ -50,6 +50,13 @@ def pairs(edge_index):
 # ---- graclus
 
 
+@devices
+@pytest.mark.parametrize("bad", [-1.0, float("nan")])
+def test_graclus_matches_along_no_negative_or_nan_edge(host, bad):
+    path, w = to_undirected(torch.tensor([[0, 1, 2], [1, 2, 3]]), torch.tensor([bad, bad, 0.0]))
+    assert graclus(path.to(host.device), w.to(host.device)).tolist() == [0, 1, 2, 2]
+
+
 unsortable = pytest.mark.xfail(
     not torch_geometric.__version__.startswith("2.7."),
     reason="from 2.8, graclus first calls sort_edge_index, which fails on an EdgeIndex",

@@ -185,7 +185,9 @@ def test_a_sparse_tensor(name, has_values):
     sources, targets = edges(repeats=False)
     values = reals(len(sources)) if has_values else None
     adjacency = torch_sparse.SparseTensor(targets, None, sources, values, (N, N))
-    assert_same(LAYERS[name](), reals(N, IN), adjacency.detach())
+    layer = LAYERS[name]()
+    assert_same(layer, reals(N, IN), adjacency.detach())
+    assert layer.float()(torch.rand(N, IN), adjacency.detach()).dtype == torch.float32
 
 
 @on_both
@@ -317,6 +319,49 @@ def test_layers_and_steps_share_one_conversion(host, name, form, conversions):
     assert len(conversions) == 1
 
 
+def test_each_normalisation_is_made_once_even_after_an_explanation(monkeypatch):
+    layers = [LAYERS[name]() for name in ("gcn", "gcn-improved", "gcn-no-loops")]
+    layers.append(LAYERS["gcn"](flow="target_to_source"))
+    x, edge_index, made, gcn_norm = torch.rand(N, IN), edges(), [], hopkit.pyg._gcn.gcn_norm
+    w = torch.rand(edge_index.shape[1])
+    expected = [layer(x, edge_index, w) for layer in layers]
+    monkeypatch.setattr(hopkit.pyg._gcn, "gcn_norm", lambda *all: made.append(1) or gcn_norm(*all))
+    hopkit.pyg.enable()
+    for _ in range(2):
+        assert_close([layer(x, edge_index, w) for layer in layers], expected)
+        layers[0].explain = True
+        layers[0].explain = False
+    assert len(made) == len(layers)
+    hopkit.pyg.disable()
+    assert not hopkit.pyg._kept._ENTRIES
+
+
+def test_a_layers_own_cache_still_comes_first():
+    layer = LAYERS["gcn-cached"]().double()
+    layer(reals(N, IN), edges())
+    layer.cached = False
+    assert_same(layer, reals(N, IN), edges())
+
+
+@main_layers
+def test_selective_checkpointing_sees_the_same_ops_twice(name):
+    checkpoints = torch.utils.checkpoint
+    if not hasattr(checkpoints, "create_selective_checkpoint_contexts"):
+        pytest.skip("this torch has no selective checkpointing")
+    layer, x, edge_index = LAYERS[name]().double(), reals(N, IN), edges()
+    expected = torch.autograd.grad(layer(x, edge_index).sin().sum(), x)
+    saved = [torch.ops.aten.mul.Tensor, torch.ops.aten.clone.default]
+    hopkit.pyg.enable()
+    out = checkpoints.checkpoint(
+        lambda x: layer(x, edge_index).sin(),
+        x,
+        use_reentrant=False,
+        context_fn=lambda: checkpoints.create_selective_checkpoint_contexts(saved),
+    )
+    assert_close(torch.autograd.grad(out.sum(), x), expected)
+    assert not hopkit.pyg.counts().passed_on
+
+
 def test_learnt_weights_do_not_convert_the_graph_again(conversions):
     layer, edge_index = LAYERS["gcn"](), edges()
     w = reals(edge_index.shape[1])
@@ -331,6 +376,7 @@ def test_learnt_weights_do_not_convert_the_graph_again(conversions):
 CHANGES = {
     "in place": lambda edge_index: edge_index[0].add_(1).remainder_(N),
     "new data": lambda edge_index: setattr(edge_index, "data", edge_index.flip(0)),
+    "through data": lambda edge_index: edge_index.data[0].add_(1).remainder_(N),
     "numpy": lambda edge_index: np.random.default_rng(0).shuffle(edge_index.numpy()[0]),
 }
 
@@ -348,6 +394,18 @@ def test_a_changed_edge_index_is_noticed(name, change, inference):
             CHANGES[change](edge_index)
             assert torch.equal(layer(x, edge_index), layer(x, edge_index.clone()))
             assert not torch.equal(layer(x, edge_index), before)
+
+
+@on_both
+def test_a_write_to_what_a_matrix_was_made_from_is_noticed(host):
+    layer, x = LAYERS["sage"]().to(host.device), torch.rand(N, IN, device=host.device)
+    entries = edges().to(host.device)
+    adjacency = torch.sparse_coo_tensor(entries, x.new_ones(entries.shape[1]), (N, N))
+    hopkit.pyg.enable()
+    before = layer(x, adjacency)
+    CHANGES["in place"](entries)
+    assert torch.equal(layer(x, adjacency), layer(x, adjacency.clone()))
+    assert not torch.equal(layer(x, adjacency), before)
 
 
 @on_both
@@ -393,6 +451,11 @@ def test_other_cases_are_passed_on_with_a_reason():
     unfused = pyg.nn.SAGEConv(IN, 4, pyg.nn.MeanAggregation())
     adjacency = matrix(torch.sparse_csr, edge_index, reals(edge_index.shape[1]).detach())
     assert_same(unfused, x, adjacency, reason="not fused")
+    hooked, replaced = LAYERS["sage"](), LAYERS["sage"]()
+    hooked.aggr_module.register_full_backward_hook(lambda _, of, __: (2 * of[0], *of[1:]))
+    assert_same(hooked, x, edge_index, reason="hooks")
+    replaced.update = torch.tanh
+    assert_same(replaced, x, edge_index, reason="replaced method")
 
 
 @main_layers

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,8 +15,9 @@ from hopkit import Graph
 from hopkit._messages import Reduce
 from hopkit.pyg._coverage import require, require_values
 from hopkit.pyg._kept import kept_with
-from hopkit.torch._backend import for_training
+from hopkit.torch._backend import for_training, unobserved
 
+T = TypeVar("T")
 Shape = tuple[int, int]
 """The numbers of destinations and of sources."""
 
@@ -54,9 +55,6 @@ class Adjacency:
         require(self._layout == torch.sparse_csc, "sparse layout")
         return matrix.ccol_indices(), matrix.row_indices()
 
-    def kept(self) -> dict[Hashable, Any]:
-        return kept_with(self._given, self._ids)
-
     def values(self) -> Tensor | None:
         """A matrix's values, by edge id."""
         if isinstance(self._given, SparseTensor):
@@ -76,11 +74,16 @@ class Adjacency:
         return (major, minor) if self._layout == torch.sparse_csr else (minor, major)
 
     def graph(self, shape: Shape) -> Graph:
-        kept, key = self.kept(), (shape, self._is_reversed)
-        if key not in kept:
-            kept[key] = self.convert(shape)
-        graph: Graph = kept[key]
-        return graph
+        return self.memo((shape, self._is_reversed), lambda: self.convert(shape))
+
+    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make()` gives, kept for as long as the adjacency lives and is unchanged."""
+        with unobserved():
+            kept = kept_with(self._given, self._ids)
+            if key not in kept:
+                kept[key] = make()
+        value: T = kept[key]
+        return value
 
     def convert(self, shape: Shape) -> Graph:
         graph = convert(*self.ends(), shape)
@@ -122,6 +125,11 @@ def require_weights(w: Tensor | None, x: Tensor, axis: int) -> None:
     if w is not None:
         require_values(w, beside=x)
         require(x.ndim >= 2 and axis % x.ndim == x.ndim - 2, "node_dim")
+
+
+def weights_for(given: Any, w: Tensor | None, x: Tensor) -> Tensor | None:
+    """A SparseTensor's values take the type of the features."""
+    return w.to(x.dtype) if w is not None and isinstance(given, SparseTensor) else w
 
 
 def aggregate(graph: Graph, x: Tensor, w: Tensor | None, reduce: Reduce, axis: int) -> Tensor:

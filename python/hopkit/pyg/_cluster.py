@@ -50,6 +50,9 @@ def _from_csr(rowptr: Tensor, col: Tensor) -> Graph:
 
 def _match(graph: Graph, weight: Tensor | None) -> Tensor:
     w = None if weight is None else plain_weights(weight).flatten()
+    if w is not None and not (usable := w >= 0).all():  # PyG matches along no negative or NaN edge
+        rows, cols = graph.to_coo()
+        graph = Graph.from_coo(rows.where(usable, -1), cols, *graph.shape, check=False)
     labels = hopkit.match(graph, draw_key(), w, relabel=False).labels
     ADAPTER.served("graclus")
     return labels

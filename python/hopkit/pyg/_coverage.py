@@ -20,6 +20,7 @@ _REDUCERS: dict[type, Reduce] = {
 _REALS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # The steps within `propagate`, which hopkit fuses.
 _STEPS = ("message", "aggregate", "message_and_aggregate", "edge_update")
+_MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 class Uncovered(Exception):
@@ -43,7 +44,7 @@ def reducer_of(layer: Any, *classes: type) -> Reduce:
     require(layer.decomposed_layers == 1, "decomposed_layers")
     require(type(layer.aggr_module) in _REDUCERS, "aggregator")
     require(not any(has_hooks(layer, step) for step in _STEPS), "hooks")
-    require(not (layer.aggr_module._forward_hooks or layer.aggr_module._forward_pre_hooks), "hooks")
+    require(not any(vars(layer.aggr_module)[name] for name in _MODULE_HOOKS), "hooks")
     require(vars(layer).keys().isdisjoint((*_STEPS, "update")), "replaced method")
     return _REDUCERS[type(layer.aggr_module)]
 

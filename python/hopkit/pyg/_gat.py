@@ -22,17 +22,11 @@ _stock_forward = _Stock.forward
 _FALSE_RETURNS_WEIGHTS = torch_geometric.__version__.startswith("2.7.")
 
 
-def _with_one_loop_each(adjacency: Adjacency, flow: str, shape: Shape) -> Graph:
+def _with_one_loop_each(adjacency: Adjacency, shape: Shape) -> Graph:
     """Its edge ids are those that PyG gives by removing the self-loops and then adding them."""
-    kept, key = adjacency.kept(), ("one loop each", flow, shape)
-    if key not in kept:
-        rows, cols = adjacency.ends()
-        others, loops = rows != cols, torch.arange(min(shape), device=rows.device)
-        kept[key] = convert(
-            torch.cat([rows[others], loops]), torch.cat([cols[others], loops]), shape
-        )
-    graph: Graph = kept[key]
-    return graph
+    rows, cols = adjacency.ends()
+    others, loops = rows != cols, torch.arange(min(shape), device=rows.device)
+    return convert(torch.cat([rows[others], loops]), torch.cat([cols[others], loops]), shape)
 
 
 def _graph_of(
@@ -44,7 +38,8 @@ def _graph_of(
     require(not (by_edge and adjacency.is_matrix), "values by edge of a sparse matrix")
     shape = shape_of(layer, given, size, sources, targets)
     if layer.add_self_loops:
-        graph = _with_one_loop_each(adjacency, layer.flow, shape)
+        key = "one loop each", layer.flow, shape
+        graph = adjacency.memo(key, lambda: _with_one_loop_each(adjacency, shape))
     else:
         graph = adjacency.graph(shape)
     return graph if by_edge else graph.in_slot_order()

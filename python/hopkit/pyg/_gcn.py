@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,53 +14,68 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from hopkit import Graph
-from hopkit.pyg._adjacency import Adjacency, aggregate, require_weights
+from hopkit.pyg._adjacency import (
+    Adjacency,
+    Shape,
+    aggregate,
+    require_weights,
+    shape_of,
+    weights_for,
+)
 from hopkit.pyg._coverage import Uncovered, has_hooks, reducer_of, require, require_values
 from hopkit.pyg._kept import Copy
 from hopkit.pyg._state import ADAPTER
 from hopkit.torch._autograd import needs_grad
-from hopkit.torch._backend import for_training
+from hopkit.torch._backend import for_training, unobserved
 
 
 @dataclasses.dataclass
 class _Normalised:
-    graph: Graph
+    """An adjacency's normalised form, under one set of options."""
+
+    graph: Graph | None = None
     constant: tuple[Copy, Tensor] | None = None
     """The last weights that needed no gradient, and what they became, in slot order."""
+
+    def get(
+        self, raw: Tensor | None, make: Callable[[], tuple[Adjacency, Tensor]], shape: Shape
+    ) -> tuple[Graph, Tensor]:
+        is_learnt = needs_grad(raw)
+        if self.graph and self.constant and not is_learnt and self.constant[0].matches(raw):
+            return self.graph.in_slot_order(), self.constant[1]
+        adjacency, weights = make()
+        graph = self.graph = self.graph or adjacency.convert(shape)
+        if is_learnt:
+            return graph, weights
+        order = slice(None) if graph.edge_ids is None else graph.edge_ids
+        weights = for_training(torch.clone, weights.detach()[order])
+        self.constant = Copy(raw), weights
+        return graph.in_slot_order(), weights
 
 
 def _normalised(layer: Any, x: Tensor, given: Any, w: Tensor | None) -> tuple[Graph, Tensor]:
     adjacency = Adjacency(given, layer.flow, x)
     require(not adjacency.is_matrix or (layer.fuse and x.ndim == 2), "not fused")
     raw = adjacency.values() if adjacency.is_matrix else w
-    require_weights(raw, x, layer.node_dim)
-    require(x.ndim >= 2 and layer.node_dim % x.ndim == x.ndim - 2, "node_dim")
-    num_nodes, is_learnt = x.size(-2), needs_grad(raw)
-    require(set(layer._check_input(given, None)) <= {None, num_nodes}, "size")
-    options = num_nodes, layer.improved, layer.add_self_loops, layer.flow, x.dtype
-    kept, key = adjacency.kept(), ("gcn_norm", *options)
-    found: _Normalised | None = kept.get(key)
-    if found and found.constant and not is_learnt and found.constant[0].matches(raw):
-        return found.graph.in_slot_order(), found.constant[1]
+    require_weights(x if raw is None else raw, x, layer.node_dim)
+    require(raw is None or raw.ndim == 1, "edge_weight")
+    shape = shape_of(layer, given, None, x, x)
+    options = shape[0], layer.improved, layer.add_self_loops, layer.flow, x.dtype
 
-    made = gcn_norm(given, w, *options)
-    edges, beside = made if isinstance(made, tuple) else (made, None)
-    adjacency = Adjacency(edges, layer.flow, x)
-    weights: Tensor = adjacency.values() if adjacency.is_matrix else beside
-    require(weights.ndim == 1, "edge_weight")
-    if found is None:
-        found = kept[key] = _Normalised(adjacency.convert((num_nodes, num_nodes)))
-    if is_learnt:
-        return found.graph, weights
-    order = found.graph.edge_ids
-    weights = weights.detach()
-    weights = (
-        for_training(weights.clone)
-        if order is None
-        else for_training(weights.index_select, 0, order)
-    )
-    found.constant = Copy(raw), weights
-    return found.graph.in_slot_order(), weights
+    def make() -> tuple[Adjacency, Tensor]:
+        made = gcn_norm(given, w, *options)
+        edges, weights = made if isinstance(made, tuple) else (made, None)
+        found = Adjacency(edges, layer.flow, x)
+        return found, found.values() if found.is_matrix else weights
+
+    with unobserved():
+        return adjacency.memo(("gcn_norm", *options), _Normalised).get(raw, make, shape)
+
+
+def _has_own_propagate(layer: Any) -> bool:
+    """After an explanation, a layer holds its class's method itself."""
+    method = getattr(layer.propagate, "__func__", layer.propagate)
+    return inspect.unwrap(method) is not inspect.unwrap(GCNConv.propagate)
 
 
 def install() -> None:
@@ -72,14 +89,15 @@ def install() -> None:
             return stock(layer, x, edge_index, edge_weight)
         try:
             reduce = reducer_of(layer, GCNConv)
-            require(not has_hooks(layer, "propagate") and "propagate" not in vars(layer), "hooks")
+            require(not has_hooks(layer, "propagate") and not _has_own_propagate(layer), "hooks")
             require(layer._cached_edge_index is None and layer._cached_adj_t is None, "cached")
             require_values(x)
             graph, weights = _normalised(layer, x, edge_index, edge_weight)
         except Uncovered:
             return stock(layer, x, edge_index, edge_weight)
         ADAPTER.served("GCNConv")
-        out = aggregate(graph, layer.lin(x), weights, reduce, -2)
+        x = layer.lin(x)
+        out = aggregate(graph, x, weights_for(edge_index, weights, x), reduce, -2)
         return out if layer.bias is None else out + layer.bias
 
     ADAPTER.replace(GCNConv, "forward", functools.wraps(stock)(forward))

@@ -13,7 +13,7 @@ from torch_geometric.typing import SparseTensor
 
 from hopkit._messages import Reduce
 from hopkit.pyg import _kept
-from hopkit.pyg._adjacency import Adjacency, aggregate, require_weights, shape_of
+from hopkit.pyg._adjacency import Adjacency, aggregate, require_weights, shape_of, weights_for
 from hopkit.pyg._coverage import Uncovered, reducer_of, require, require_values
 from hopkit.pyg._state import ADAPTER
 
@@ -38,7 +38,7 @@ def _serve(layer: Any, reduce: Reduce, given: Any, size: Any, inputs: dict[str, 
     if w is not None and w.shape != (graph.num_edges,):
         require(w.numel() == graph.num_edges, "edge_weight")
         w = w.reshape(-1)
-    return aggregate(graph, sources, w, reduce, layer.node_dim)
+    return aggregate(graph, sources, weights_for(given, w, sources), reduce, layer.node_dim)
 
 
 def _without_hooks(layer: Any) -> Any:

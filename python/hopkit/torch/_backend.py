@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from hopkit import _core
 from hopkit._backend import BACKENDS, Backend
@@ -37,6 +39,11 @@ def for_training(make: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         return make(*args, **kwargs)
     with torch.inference_mode(False), torch.no_grad():
         return make(*args, **kwargs)
+
+
+def unobserved() -> AbstractContextManager[object]:
+    """For work that is done only once: selective checkpointing must see the same ops each time."""
+    return _disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()
 
 
 class TorchBackend(Backend):
@@ -79,7 +86,7 @@ class TorchBackend(Backend):
         like = graph.indptr if self.owns(graph.indptr) else torch.empty(0)
         if not self.is_eager(like):
             return make(), False
-        with torch.no_grad():
+        with torch.no_grad(), unobserved():
             value = for_training(make)
         if like.is_cuda and graph._plan is not None:
             # A checked graph lives long, and so may meet other streams.

@@ -33,7 +33,11 @@ def _is_unwatched(*tensors: Array) -> bool:
     ):
         return False
     for tensor in tensors:
-        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or tensor.is_meta):
+        if tensor is not None and (
+            type(tensor) not in _PLAIN_TYPES
+            or tensor.is_meta
+            or torch._C._functorch.is_legacy_batchedtensor(tensor)
+        ):
             return False
     return True
 
