@@ -9,7 +9,8 @@
 // Tried on Zen 3 with AVX2, and on a Xeon with AVX-512.
 enum {
   LINE_BYTES = 64,
-  PREFETCH_LINES = 48,  // how far the prefetches run ahead of the loads, across the ends of rows
+  PREFETCH_LINES = 48,    // how far the prefetches run ahead of the loads, across the ends of rows
+  PAGE_SLOTS_AHEAD = 24,  // at most PREFETCH_LINES
   OUTPUT_ROWS_AHEAD = 4,
   SUM_VECTORS = 8,  // accumulators
   GENERAL_VECTORS = 4,

@@ -134,6 +134,7 @@ typedef struct TYPED(kernel) {
   real sign;
   int last_count;                 // the columns of the last vector
   int64_t first_byte, last_byte;  // of the block within a gathered row
+  bool straddles;                 // whether the block may start in the middle of a line
 } TYPED(kernel);
 
 // A message as the product of two factors, which a sum fuses into its addition.
@@ -170,7 +171,9 @@ HK_ALWAYS_INLINE void TYPED(add_slot)(const TYPED(kernel) k, int64_t i, vector *
   const char *coming = k.staged->rows[i + PREFETCH_LINES / (num_lines + 1)];
   HK_UNROLLED(line, num_lines,
               __builtin_prefetch(coming + k.first_byte + (ptrdiff_t)line * LINE_BYTES))
-  __builtin_prefetch(coming + k.last_byte);  // a row need not start on a line
+  if (k.straddles) __builtin_prefetch(coming + k.last_byte);
+  // Wide rows leave too little time to walk the page tables, so one line starts that early.
+  if (num_lines >= 4) __builtin_prefetch(k.staged->rows[i + PAGE_SLOTS_AHEAD] + k.first_byte, 0, 2);
   HK_UNROLLED(v, k.num_vectors, {
     const TYPED(factors) message = TYPED(message)(k, i, v);
     if (k.extremum) {
@@ -215,6 +218,8 @@ HK_ALWAYS_INLINE void TYPED(fold_block)(hk_form form, hk_real type, bool extremu
   const int64_t element_bytes = hk_real_bytes(type);
   const int64_t first_byte =
       (form == HK_FORM_GENERAL ? block->x.columns[0] : block->column) * element_bytes;
+  const hk_matrix *table = hk_gathered(job);
+  const uintptr_t starts = ((uintptr_t)table->data + first_byte) | table->row_bytes;
   const TYPED(kernel) k = {form,
                            type,
                            extremum,
@@ -227,7 +232,8 @@ HK_ALWAYS_INLINE void TYPED(fold_block)(hk_form form, hk_real type, bool extremu
                            hk_message_sign(job),
                            block->width - (num_vectors - 1) * LANES,
                            first_byte,
-                           first_byte + block->width * element_bytes - 1};
+                           first_byte + block->width * element_bytes - 1,
+                           starts % LINE_BYTES != 0};
   const hk_reduce reduce = job->reduce;
   const bool is_piece = batch->partial != NULL;
   const bool with_args = extremum && wants_args(job);
