@@ -10,6 +10,8 @@ enum {
   // Threads that bid in one table steal its lines from each other. Each has a table of its own if
   // there are this many items for each entry of them all.
   ITEMS_PER_OWN_BID = 2,
+  // Otherwise they share one. If it is small, fewer than these are slower than one thread alone.
+  LEAST_SHARERS = 4,
   WAITING_BIDS = 32,
   PLACE_GRAIN = 1 << 13,
   MOST_NEAR_PLACES = 1 << 15,
@@ -21,7 +23,7 @@ typedef struct solver {
   int64_t num_places;  // one more, with a rarity of 0, stands for heads and edges of no share
   uint64_t *owners;    // [places] 1 + the source that took each, if they are hashed
   float *bids;         // [tables][places + 1]
-  int64_t num_tables, num_row_tasks;
+  int64_t num_tables, num_row_tasks, place_grain;
   bool shares_table;
   int round;
   bool bids_again;
@@ -220,7 +222,7 @@ static void run_rounds(hk_context *context, solver *state) {
   int64_t previous = INT64_MAX;
   for (state->bids_again = true; state->bids_again; state->round++) {
     state->chances = 0;
-    hk_parallel_ranges(context, state->num_places, PLACE_GRAIN, update_places, state);
+    hk_parallel_ranges(context, state->num_places, state->place_grain, update_places, state);
     state->bids_again =
         state->round + 1 < state->batch->job->num_rounds && !hk_converged(state->chances, previous);
     previous = state->chances;
@@ -237,8 +239,11 @@ static hk_status prepare_rounds(hk_context *context, solver *state) {
   state->num_places = hashed ? hk_power_of_two_from(batch->num_items * 3 / 2 + 1) : num_cols;
   batch->places_are_far = state->num_places > MOST_NEAR_PLACES;
   const int64_t size = state->num_places + 1;
-  const int64_t threads = hk_min(hk_num_threads(context), batch->num_tasks);
-  state->shares_table = threads > 1 && threads * size * ITEMS_PER_OWN_BID > batch->num_items;
+  int64_t threads = hk_min(hk_num_threads(context), batch->num_tasks);
+  const bool too_few_items = threads * size * ITEMS_PER_OWN_BID > batch->num_items;
+  if (too_few_items && threads < LEAST_SHARERS && !batch->places_are_far) threads = 1;
+  state->shares_table = threads > 1 && too_few_items;
+  state->place_grain = threads > 1 || batch->places_are_far ? PLACE_GRAIN : size;
   state->num_tables = state->shares_table ? 1 : threads;
   if (!state->shares_table) state->num_row_tasks = threads;
 
@@ -255,7 +260,7 @@ static hk_status prepare_rounds(hk_context *context, solver *state) {
   batch->rarities = (float *)(memory + rarities);
   state->bids = (float *)(memory + bids);
   state->owners = hashed ? (uint64_t *)(memory + owners) : NULL;
-  hk_parallel_ranges(context, size, PLACE_GRAIN, clear_places, state);
+  hk_parallel_ranges(context, size, state->place_grain, clear_places, state);
   return HK_OK;
 }
 
