@@ -20,8 +20,18 @@ CPP_SUITES = {
 }
 SUITES = [*CPP_SUITES, "python", "frameworks"]
 # Environment -> the test files that the one built package must also pass there.
-TORCH_TESTS = ("autograd", "functions", "graph", "layers", "loader", "pyg_*", "torch", "torch_ops")
-FRAMEWORKS = {"newest": TORCH_TESTS, "oldest": TORCH_TESTS, "dgl": ("dgl*",)}
+TORCH_TESTS = (
+    "autograd",
+    "functions",
+    "graph",
+    "layers",
+    "loader",
+    "pyg_*",
+    "threads",
+    "torch",
+    "torch_ops",
+)
+FRAMEWORKS = {"newest": TORCH_TESTS, "oldest": TORCH_TESTS, "dgl": ("dgl*", "threads")}
 PYTHON_TARGETS = [
     "//:libhopkit.so",
     "//python:package",

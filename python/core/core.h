@@ -75,6 +75,7 @@ typedef struct hk_py_library {
   PyObject *before_call;             /* likewise */
   PyObject *allocators;              /* dict: packed dtype and device -> callable */
   void *parallel_for;                /* torch_parallel_for, or NULL */
+  void *openmp_parallel;             /* GOMP_parallel, or NULL */
   bool is_guest, lends_results, lends_scratch, has_streams;
 } hk_py_library;
 

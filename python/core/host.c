@@ -77,6 +77,8 @@ typedef int32_t torch_parallel_for_fn(int64_t begin, int64_t end, int64_t grain_
 typedef struct task_list {
   hk_task_fn *fn;
   void *data;
+  int64_t count;
+  _Atomic int64_t num_taken;
 } task_list;
 
 static void run_range(int64_t begin, int64_t end, void *context) {
@@ -94,6 +96,24 @@ static void parallel_for(void *self, int64_t num_tasks, hk_task_fn *fn, void *da
   if (run(0, num_tasks, 1, run_range, &list) != 0) run_range(0, num_tasks, &list);
 }
 
+/* GOMP_parallel, which LLVM's and Intel's runtimes export too. */
+typedef void openmp_parallel_fn(void (*fn)(void *), void *data, unsigned num_threads,
+                                unsigned flags);
+
+static void take_tasks(void *context) {
+  task_list *list = context;
+  for (int64_t task; (task = list->num_taken++) < list->count;) list->fn(list->data, task);
+}
+
+/* On the whole team, since libgomp would end the threads that a smaller one leaves out. */
+static void parallel_for_on_openmp(void *self, int64_t num_tasks, hk_task_fn *fn, void *data) {
+  const hk_py_frame *frame = self;
+  openmp_parallel_fn *run;
+  memcpy((void *)&run, (const void *)&frame->library->openmp_parallel, sizeof run);
+  task_list list = {fn, data, num_tasks};
+  run(take_tasks, &list, 0, 0);
+}
+
 static int lend_threads(hk_py_frame *frame) {
   const hk_py_library *library = frame->library;
   frame->host.num_threads = hk_py.max_threads;
@@ -106,7 +126,9 @@ static int lend_threads(hk_py_frame *frame) {
     frame->host.num_threads = (int32_t)num_threads;
   }
   /* An OpenMP pool hangs in the child of a fork; the plugin's own does not. */
-  if (library->parallel_for && !hk_py.forked) frame->host.parallel_for = parallel_for;
+  if (hk_py.forked) return 0;
+  if (library->openmp_parallel) frame->host.parallel_for = parallel_for_on_openmp;
+  if (library->parallel_for) frame->host.parallel_for = parallel_for;
   return 0;
 }
 

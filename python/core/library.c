@@ -49,7 +49,9 @@ static int read_library(hk_py_library *library) {
       read_flag(hooks, "lends_results", &library->lends_results) < 0 ||
       read_flag(hooks, "lends_scratch", &library->lends_scratch) < 0 ||
       read_flag(hooks, "has_streams", &library->has_streams) < 0 ||
-      take_address(PyObject_GetAttrString(hooks, "parallel_for"), &library->parallel_for) < 0) {
+      take_address(PyObject_GetAttrString(hooks, "parallel_for"), &library->parallel_for) < 0 ||
+      take_address(PyObject_GetAttrString(hooks, "openmp_parallel"), &library->openmp_parallel) <
+          0) {
     return -1;
   }
   library->plain_type = PyObject_GetAttrString(hooks, "plain_type");

@@ -36,6 +36,9 @@ class Library(ABC):
     """How many CPU threads the library would use, if it has a view on that."""
     parallel_for = 0
     """The address of torch_parallel_for, to run on torch's threads."""
+    openmp_parallel = 0
+    """Failing that, of the GOMP_parallel that runs them. They spin after each of torch's ops, and
+    would take the cores from a pool of our own."""
 
     def __str__(self) -> str:
         return self.name

@@ -4,15 +4,16 @@ import ctypes
 import os
 
 import torch
+import torch.backends.openmp
 import torch.utils.dlpack
 
 from hopkit import _core
 from hopkit._library import CPU, Allocator, Array, Library, Producer
 
 
-def _find_parallel_for() -> int:
-    """The address of torch's stable C entry to its thread pool, or 0 before torch 2.10."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+def _address_of(name: str) -> int:
+    """Of a function in torch or in a library that it links, or 0."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
     return (ctypes.cast(function, ctypes.c_void_p).value or 0) if function else 0
 
 
@@ -59,7 +60,8 @@ class PyTorch(Library):
     num_threads = staticmethod(
         _threads_within_setting if os.environ.get("HOPKIT_NUM_THREADS") else torch.get_num_threads
     )
-    parallel_for = _find_parallel_for()
+    parallel_for = _address_of("torch_parallel_for")  # from torch 2.10
+    openmp_parallel = _address_of("GOMP_parallel") if torch.backends.openmp.is_available() else 0
     export = staticmethod(torch.utils.dlpack.to_dlpack)
 
     def resolve(self, array: Array, written: bool) -> Array:

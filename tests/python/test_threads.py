@@ -112,7 +112,7 @@ def test_torchs_threads_are_used_but_not_in_a_forked_child(host):
         assert threads_started(x) == 0
         torch.set_num_threads(2)
         torch.ones(1 << 20).sin()  # starts torch's pool
-        assert threads_started(x) == (0 if torch.__version__ >= "2.10" else 1)
+        assert threads_started(x) == 0
         in_a_child(lambda: threads_started(x))
     """
     run_python(source, env=os.environ | {"HOPKIT_NUM_THREADS": "4"})
