@@ -3,15 +3,13 @@
 python examples/gcn.py [--data cora.npz] [--runs 5]
 """
 
-import statistics
-
 import torch
 from torch import Tensor, nn
 
 import graph_data
 import hopkit
 from hopkit.torch import GCNConv, SparseFeatures
-from torch_jobs import Task, descend, fit, graph_on, parser, positive, word_shares
+from torch_jobs import Task, descend, fit, graph_on, over_seeds, parser, word_shares
 
 
 class GCN(nn.Module):
@@ -40,14 +38,7 @@ def train(data: graph_data.Labelled, device: str, epochs: int, seed: int) -> flo
 
 
 def main() -> None:
-    arguments = parser(__doc__, epochs=200)
-    arguments.add_argument("--runs", type=positive, default=1, help="each with the next seed")
-    options = arguments.parse_args()
-    data = graph_data.labelled(options.data)
-    seeds = range(options.seed, options.seed + options.runs)
-    accuracies = [train(data, options.device, options.epochs, seed) for seed in seeds]
-    if options.runs > 1:
-        print(f"mean test accuracy {statistics.mean(accuracies):.2f}")
+    over_seeds(train, parser(__doc__, epochs=200))
 
 
 if __name__ == "__main__":

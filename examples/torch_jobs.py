@@ -3,6 +3,7 @@
 import argparse
 import copy
 import hashlib
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import hopkit
-from graph_data import Csr, Labelled
+from graph_data import Csr, Labelled, labelled
 
 
 def parser(description: str | None, *, epochs: int) -> argparse.ArgumentParser:
@@ -29,6 +30,19 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is less than 1")
     return int(text)
+
+
+def over_seeds(
+    train: Callable[[Labelled, str, int, int], float], arguments: argparse.ArgumentParser
+) -> None:
+    """Calls `train(data, device, epochs, seed)`, which gives an accuracy, once for each run."""
+    arguments.add_argument("--runs", type=positive, default=1, help="each with the next seed")
+    options = arguments.parse_args()
+    data = labelled(options.data)
+    seeds = range(options.seed, options.seed + options.runs)
+    accuracies = [train(data, options.device, options.epochs, seed) for seed in seeds]
+    if options.runs > 1:
+        print(f"mean test accuracy {statistics.mean(accuracies):.2f}")
 
 
 def graph_on(device: str, csr: Csr) -> hopkit.Graph:

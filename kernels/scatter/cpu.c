@@ -110,7 +110,7 @@ static void sum_blocks(void *data, int64_t thread) {
     const int64_t column = index % state->num_slabs * state->block_columns;
     const block part = {row, hk_min(state->block_rows, out->num_rows - row), column,
                         hk_min(state->block_columns, out->width - column),
-                        state->sums ? state->sums + thread * state->sums_bytes : NULL};
+                        out->type >= HK_F32 ? NULL : state->sums + thread * state->sums_bytes};
     switch (out->type) {
       case HK_F16: sum_block(HK_F16, state, part); break;
       case HK_BF16: sum_block(HK_BF16, state, part); break;

@@ -19,6 +19,10 @@ class Counts(NamedTuple):
     """To the framework, by that name and the reason."""
 
 
+class Uncovered(Exception):
+    """The call must go to the framework. The message is the reason, out of a fixed few."""
+
+
 class Adapter:
     """The state of one framework's adapter."""
 

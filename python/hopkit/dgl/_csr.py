@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import dgl
 from dgl.heterograph_index import HeteroGraphIndex
 
-from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, is_on_cpu
+from hopkit._adapter import Uncovered
+from hopkit.dgl._dispatch import NOT_ON_CPU, is_on_cpu
 from hopkit.dgl._state import ADAPTER
 
 GraphIndex: TypeAlias = Any

@@ -10,6 +10,7 @@ import dgl
 import torch
 
 import hopkit
+from hopkit._adapter import Uncovered
 from hopkit._library import Array
 from hopkit.dgl._state import ADAPTER
 
@@ -18,10 +19,6 @@ Function = Callable[..., Any]
 NOT_ON_CPU = "not on the CPU"
 _CPU = dgl.ndarray.cpu().device_type
 _FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
-
-
-class Uncovered(Exception):
-    """Passes the call on to DGL. The argument is the reason, out of a fixed few."""
 
 
 def dispatcher(name: str, serve: Function, original: Function) -> Function:

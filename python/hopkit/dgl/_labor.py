@@ -12,9 +12,10 @@ import torch
 from dgl import heterograph_index
 from dgl.sampling import labor
 
+from hopkit._adapter import Uncovered
 from hopkit._library import Array
 from hopkit.dgl._csr import Csr, GraphIndex, csr_of
-from hopkit.dgl._dispatch import Uncovered, call, hook, tensor_of, weights_of
+from hopkit.dgl._dispatch import call, hook, tensor_of, weights_of
 
 _MAX_ROUNDS = 256
 

@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 import torch
 from dgl.backend.pytorch import sparse
 
+from hopkit._adapter import Uncovered
 from hopkit._library import Array
 from hopkit.dgl._csr import SEVERAL_RELATIONS, Csr, GraphIndex, csr_of
-from hopkit.dgl._dispatch import NOT_ON_CPU, Uncovered, call, hook, require_floats
+from hopkit.dgl._dispatch import NOT_ON_CPU, call, hook, require_floats
 
 _MAX_AXES = 8
 

@@ -12,8 +12,9 @@ import dgl
 from dgl import partition
 from dgl.partition import NDArrayPartition
 
+from hopkit._adapter import Uncovered
 from hopkit._library import Array
-from hopkit.dgl._dispatch import Uncovered, call, hook, is_on_cpu, tensor_of
+from hopkit.dgl._dispatch import call, hook, is_on_cpu, tensor_of
 from hopkit.dgl._state import ADAPTER
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import aggr
 
+from hopkit._adapter import Uncovered
 from hopkit._messages import Reduce
 from hopkit.torch._backend import BACKEND
 
@@ -21,10 +22,6 @@ _REALS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # The steps within `propagate`, which hopkit fuses.
 _STEPS = ("message", "aggregate", "message_and_aggregate", "edge_update")
 _MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-
-
-class Uncovered(Exception):
-    """The call must go to PyG. The message is the reason that is counted."""
 
 
 def require(holds: object, reason: str) -> None:

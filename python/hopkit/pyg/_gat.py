@@ -13,8 +13,9 @@ from torch_geometric.utils import add_self_loops, remove_self_loops
 
 import hopkit
 from hopkit import Graph
+from hopkit._adapter import Uncovered
 from hopkit.pyg._adjacency import Adjacency, Shape, aggregate, convert, shape_of
-from hopkit.pyg._coverage import Uncovered, has_hooks, reducer_of, require, require_values
+from hopkit.pyg._coverage import has_hooks, reducer_of, require, require_values
 from hopkit.pyg._state import ADAPTER
 
 _Stock: Any = torch_geometric.nn.GATConv

@@ -14,6 +14,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from hopkit import Graph
+from hopkit._adapter import Uncovered
 from hopkit.pyg._adjacency import (
     Adjacency,
     Shape,
@@ -22,7 +23,7 @@ from hopkit.pyg._adjacency import (
     shape_of,
     weights_for,
 )
-from hopkit.pyg._coverage import Uncovered, has_hooks, reducer_of, require, require_values
+from hopkit.pyg._coverage import has_hooks, reducer_of, require, require_values
 from hopkit.pyg._kept import Copy
 from hopkit.pyg._state import ADAPTER
 from hopkit.torch._autograd import needs_grad

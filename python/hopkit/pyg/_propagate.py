@@ -11,10 +11,11 @@ from torch import Tensor
 from torch_geometric.nn import GCNConv, GINConv, GraphConv, MessagePassing, SAGEConv
 from torch_geometric.typing import SparseTensor
 
+from hopkit._adapter import Uncovered
 from hopkit._messages import Reduce
 from hopkit.pyg import _kept
 from hopkit.pyg._adjacency import Adjacency, aggregate, require_weights, shape_of, weights_for
-from hopkit.pyg._coverage import Uncovered, reducer_of, require, require_values
+from hopkit.pyg._coverage import reducer_of, require, require_values
 from hopkit.pyg._state import ADAPTER
 
 _UNWEIGHTED = (GINConv, SAGEConv)
