@@ -238,7 +238,13 @@ def test_only_the_gradients_that_are_needed_are_computed(graph, reduce, argnums,
     # A jaxpr keeps dead code, as does a call outside jit.
     traced = jax.make_jaxpr(jax.grad(loss, argnums))(values(4, 3), values(8))
     assert ops_in(traced.jaxpr) == ops
-    assert "return_args" not in jax.jit(loss).lower(values(4, 3), values(8)).as_text()
+
+    def finds_winners(function):
+        text = jax.jit(function).lower(values(4, 3), values(8)).as_text()
+        return any(map(int, re.findall(r"return_args = (\d+)", text)))
+
+    assert not finds_winners(loss)
+    assert finds_winners(jax.grad(loss, argnums)) == (reduce == "max")
 
 
 def ops_in(jaxpr):
