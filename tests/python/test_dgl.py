@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import gc
 import importlib
 import pickle
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -188,6 +190,17 @@ def test_graphs_made_from_a_served_one_are_not_mistaken_for_it():
     expected = sums()
     with serving("gspmm"):
         torch.testing.assert_close(sums(), expected)
+
+
+def test_a_slice_keeps_no_other_relation_alive(calls):
+    graph = shop()
+    with serving("gspmm"):
+        dgl.ops.copy_u_sum(graph["buys"], values(12))
+        indices, part = weakref.ref(calls.pop()[1][1]), graph["like"]
+    assert indices() is not None
+    del graph
+    gc.collect()
+    assert indices() is None and part.num_edges() == 40
 
 
 def test_dgl_may_sort_the_rows_in_place():

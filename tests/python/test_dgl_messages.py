@@ -80,6 +80,26 @@ def test_sddmm_on_every_broadcast(op, targets):
         check_sddmm(block(), op, targets, *shapes)
 
 
+@pytest.mark.parametrize("targets", [("src", "dst"), ("edge", "src")], ids="+".join)
+def test_targets_have_long_names_too(targets):
+    graph, rows = block(), {"src": ROWS["u"], "dst": ROWS["v"], "edge": ROWS["e"]}
+    arguments = graph, "add", *(values(rows[target], 2) for target in targets), *targets
+    expected = dgl.ops.gsddmm(*arguments)
+    with serving("gsddmm"):
+        torch.testing.assert_close(dgl.ops.gsddmm(*arguments), expected)
+
+
+def test_sddmm_leaves_later_edge_orders_as_dgls_does():
+    def orders():
+        graph = dgl.graph(("csr", ([0, 2, 3, 4], [1, 2, 0, 0], [])))
+        dgl.ops.u_dot_v(graph, values(3, 2), values(3, 2))
+        return graph.edges(order=None), dgl.to_simple(graph).edges()
+
+    expected = orders()
+    with serving("gsddmm"):
+        torch.testing.assert_close(orders(), expected)
+
+
 @pytest.mark.parametrize("norm_by", ["dst", "src"])
 @pytest.mark.parametrize("shape", [(), (1,), (3, 2)], ids=str)
 def test_softmax(norm_by, shape):
@@ -224,6 +244,18 @@ def test_several_relations_at_once_are_passed_on(reduce):
     assert_as_dgl([], run, values(12, 3), values(9, 3), passed_on=passed_on)
 
 
+@pytest.mark.parametrize("num_src", [5, 5000])
+def test_a_few_pairs_among_many_nodes_are_scored_by_dgl(num_src):
+    graph = dgl.create_block(random_edges(num_src, 5000, 100), num_src, 5000)
+    x, y = values(num_src, 2), values(5000, 2)
+    with serving(passed_on=[("gsddmm", "far fewer edges than nodes")]):
+        expected = dgl.ops.u_dot_v(graph, x, y)
+    assert graph.formats()["created"] == ["coo"]
+    with serving("gsddmm"):
+        halves = dgl.ops.u_dot_v(graph, x.half(), y.half())
+    torch.testing.assert_close(halves.double(), expected, rtol=1e-2, atol=1e-2)
+
+
 def test_many_axes_are_passed_on():
     graph, x = block(), values(ROWS["u"], *[1] * 7, 2)
     passed_on = [(name, "more than 8 axes") for name in ("gspmm", "gspmm.backward")]
@@ -275,6 +307,14 @@ def test_an_empty_row_sends_its_gradient_nowhere():
     assert gradients() == [[2, 1, 0], [2, 1]]
     with serving("gspmm", "gspmm.backward"):
         assert gradients() == [[0, 1, 0], [0, 1]]
+
+
+def test_a_lone_destination_sends_its_gradient_to_the_winners():
+    graph, x = dgl.create_block(([0, 1, 2], [0, 0, 0]), 3, 1), values(3, 16)
+    expected = with_gradients(lambda x: x.amax(0, keepdim=True), x)
+    with serving("gspmm", "gspmm.backward"):
+        actual = with_gradients(lambda x: dgl.ops.copy_u_max(graph, x), x)
+    torch.testing.assert_close(actual, expected)
 
 
 def test_one_edge_wins_a_tie_on_a_coo_graph():

@@ -53,6 +53,7 @@ def described(sample):
         {"importance_sampling": 1},
         {"prob": "p"},
         {"fanout": {"buys": 0, "like": 100, "sold": -1}},
+        {"fanout": -2},
         {"exclude_edges": {"buys": list(range(0, 60, 2))}, "importance_sampling": -1},
         {"copy_ndata": False, "copy_edata": False},
         {"nodes": {"item": [4, 4]}},
@@ -117,17 +118,34 @@ def test_relations_share_their_draws():
     assert first == second and 5 < len(first) < 40
 
 
-@pytest.mark.parametrize(
-    ("nodes", "fanout", "message"), [([4], 1, "is 4"), ([-1], 1, "is -1"), ([0], -2, "fanout")]
-)
-def test_bad_arguments_raise_dgls_error(nodes, fanout, message):
-    with serving(), pytest.raises(dgl.DGLError, match=message):
-        star([1.0] * 3).sample_labors(nodes, fanout)
+def test_a_whole_contribution_leaves_the_second_seed():
+    graph = star([1.0] * 200)
+    with serving(LABOR):
+        blended = graph.sample_labors([0], 20, random_seed=seed(5, 6), seed2_contribution=1.0)
+        assert ids_of(blended) == ids_of(graph.sample_labors([0], 20, random_seed=seed(6)))
+
+
+@pytest.mark.parametrize(("keys", "blend"), [([], 0), ([[1], [2]], 0), ([1, 2], 1.5)])
+def test_an_unusual_seed_is_passed_on(keys, blend):
+    given = dgl.backend.to_dgl_nd(torch.tensor(keys, dtype=torch.int64))
+    with serving(passed_on=[(LABOR, "an unusual random_seed")]):
+        sample = star([1.0] * 3).sample_labors([0], 3, random_seed=given, seed2_contribution=blend)
+    assert ids_of(sample) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("node", [4, -1])
+def test_a_bad_node_raises_dgls_error(node):
+    with serving(), pytest.raises(dgl.DGLError, match=f"is {node}"):
+        star([1.0] * 3).sample_labors([node], 1)
 
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"prob": "p"}, "not floating-point"), ({"edge_dir": "up"}, "an unknown edge_dir")],
+    [
+        ({"prob": "p"}, "not floating-point"),
+        ({"edge_dir": "up"}, "an unknown edge_dir"),
+        ({"random_seed": 3}, "an unusual random_seed"),
+    ],
 )
 def test_dgl_refuses_what_it_always_did(options, reason):
     with serving(passed_on=[(LABOR, reason)]), pytest.raises(dgl.DGLError):

@@ -1,7 +1,7 @@
 """DGL's own CSR arrays as tensors, kept for as long as the graph lives.
 
 DGL makes a new graph index for each `update_all` and each backward pass. Such an index shares its
-parent's arrays, so here it shares its parent's store too.
+parent's arrays, so here it shares its parent's stores too.
 """
 
 from __future__ import annotations
@@ -35,39 +35,34 @@ class Csr:
         self.num_rows, self.num_cols, self.indptr, self.indices, edge_ids = found
         self.num_edges: int = self.indices.shape[0]
         self.edge_ids = edge_ids if edge_ids.shape[0] else None
+        self.has_served_sddmm = False
 
 
 class _View(NamedTuple):
-    """How an index relates to the one for which the store was made."""
+    """How an index relates to the one for which the stores were made."""
 
-    store: dict[tuple[int, bool], Csr]
-    only_relation: int | None
+    stores: tuple[dict[bool, Csr], ...]
+    """One for each relation, so that a slice of a graph keeps only its own arrays alive."""
     is_reversed: bool
 
 
 def _view_of(index: GraphIndex) -> _View:
     view: _View | None = index._cache.get("hopkit")
     if view is None:
-        only_relation = 0 if index.number_of_etypes() == 1 else None
-        view = index._cache["hopkit"] = _View({}, only_relation, False)
+        stores: tuple[dict[bool, Csr], ...] = tuple({} for _ in range(index.number_of_etypes()))
+        view = index._cache["hopkit"] = _View(stores, False)
     return view
-
-
-def _stored_as(view: _View, relation: int | None) -> int:
-    if view.only_relation is not None:
-        return view.only_relation
-    if relation is None:
-        raise Uncovered(SEVERAL_RELATIONS)
-    return relation
 
 
 def csr_of(index: GraphIndex, relation: int | None = None, by_destination: bool = True) -> Csr:
     """`relation` may be left out for a graph that has only one."""
     view = _view_of(index)
-    key = _stored_as(view, relation), by_destination != view.is_reversed
-    if key not in view.store:
-        view.store[key] = Csr(index, relation or 0, by_destination)
-    return view.store[key]
+    if relation is None and len(view.stores) != 1:
+        raise Uncovered(SEVERAL_RELATIONS)
+    store, key = view.stores[relation or 0], by_destination != view.is_reversed
+    if key not in store:
+        store[key] = Csr(index, relation or 0, by_destination)
+    return store[key]
 
 
 def install() -> None:
@@ -76,13 +71,13 @@ def install() -> None:
     @functools.wraps(reverse)
     def reverse_sharing(index: GraphIndex) -> GraphIndex:
         child, view = reverse(index), _view_of(index)
-        child._cache["hopkit"] = _View(view.store, view.only_relation, not view.is_reversed)
+        child._cache["hopkit"] = _View(view.stores, not view.is_reversed)
         return child
 
     @functools.wraps(get_relation_graph)
     def get_relation_graph_sharing(index: GraphIndex, etype: int) -> GraphIndex:
         child, view = get_relation_graph(index, etype), _view_of(index)
-        child._cache["hopkit"] = _View(view.store, _stored_as(view, int(etype)), view.is_reversed)
+        child._cache["hopkit"] = _View((view.stores[int(etype)],), view.is_reversed)
         return child
 
     ADAPTER.replace(HeteroGraphIndex, "reverse", reverse_sharing)

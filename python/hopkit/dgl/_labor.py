@@ -50,7 +50,7 @@ def _sample_relation(
         csr.indptr,
         csr.indices,
         targets,
-        fanout,
+        max(fanout, -1),
         w=weights_of(weights, csr.num_edges),
         edge_ids=csr.edge_ids,
         num_cols=csr.num_cols,
@@ -61,9 +61,16 @@ def _sample_relation(
 
 def _options(rounds: int, seed: Array, blend: float) -> dict[str, Any]:
     """One key serves every relation, so they agree on which sources to keep."""
-    key, *second = tensor_of(seed).tolist()
-    options = {"key": key, "importance_rounds": min(max(int(rounds), -1), _MAX_ROUNDS)}
-    return options | {"key2": second[0], "blend": blend} if second else options
+    is_array = torch.is_tensor(seed) or isinstance(seed, dgl.ndarray.NDArrayBase)
+    if not is_array or tuple(seed.shape) not in ((1,), (2,)):
+        raise Uncovered("an unusual random_seed")
+    keys = tensor_of(seed).tolist()
+    options = {"importance_rounds": min(max(int(rounds), -1), _MAX_ROUNDS)}
+    if len(keys) == 1 or blend == 1:
+        return options | {"key": keys[-1]}
+    if not 0 <= blend < 1:
+        raise Uncovered("an unusual random_seed")
+    return options | {"key": keys[0], "key2": keys[1], "blend": blend}
 
 
 def _joined(metagraph: Any, relations: list[GraphIndex], num_nodes: list[int]) -> GraphIndex:

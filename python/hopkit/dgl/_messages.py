@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 import torch
+from dgl._sparse_ops import target_mapping
 from dgl.backend.pytorch import sparse
 
 from hopkit._adapter import Uncovered
@@ -16,6 +17,9 @@ from hopkit.dgl._csr import SEVERAL_RELATIONS, Csr, GraphIndex, csr_of
 from hopkit.dgl._dispatch import NOT_ON_CPU, call, hook, require_floats
 
 _MAX_AXES = 8
+# DGL's g-SDDMM visits only the edges, and hopkit's the rows too. At width 16 they are level at
+# about this many rows for each edge. The free rows cost less than the call itself.
+_ROWS_PER_EDGE, _FREE_ROWS = 8, 4096
 
 
 def require_readable(tensor: Array) -> None:
@@ -70,11 +74,29 @@ def _spmm(
     return found.out, (found.arg_u, found.arg_e)
 
 
+def _require_enough_edges(index: GraphIndex) -> None:
+    num_rows = index.num_nodes(index.metagraph.find_edge(0)[1])
+    if num_rows > _FREE_ROWS and num_rows > _ROWS_PER_EDGE * index.num_edges(0):
+        raise Uncovered("far fewer edges than nodes")
+
+
+def _build_coo(index: GraphIndex) -> None:
+    """As DGL's g-SDDMM does. `to_simple` and others order their edges by the formats that exist."""
+    if "coo" in index.formats()["not created"]:
+        index.adjacency_matrix_tensors(0, False, "coo")
+
+
 def _sddmm(
     index: GraphIndex, op: str, lhs: Array, rhs: Array, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Array:
     lhs, rhs = _used(op, lhs, rhs)
+    lhs_target, rhs_target = "uev"[target_mapping[lhs_target]], "uev"[target_mapping[rhs_target]]
+    if (rhs if lhs is None else lhs).element_size() > 2:  # halves need hopkit's f32 sums
+        _require_enough_edges(index)
     csr = csr_for(index, (lhs, lhs_target), (rhs, rhs_target))
+    if not csr.has_served_sddmm:
+        _build_coo(index)
+        csr.has_served_sddmm = True
     return call(
         "sddmm.csr",
         csr.indptr,
