@@ -1,4 +1,5 @@
 import importlib.util
+import sys
 
 import pytest
 
@@ -53,6 +54,9 @@ def world(_ranks, request):
 @pytest.fixture(autouse=True)
 def _leave_no_state():
     yield
+    for adapter in filter(None, map(sys.modules.get, ("hopkit.pyg", "hopkit.dgl"))):
+        adapter.disable()
+        adapter.counts(reset=True)
     hopkit.set_num_threads(None)
     hopkit.set_strict(False)
     hopkit.check()

@@ -31,10 +31,7 @@ CHAINS = torch.tensor([[2, 5, 0, 4, 1], [3, 4, 1, 5, 2]])
 @pytest.fixture(autouse=True)
 def _enabled():
     torch.manual_seed(0)
-    hopkit.pyg.counts(reset=True)
     hopkit.pyg.enable()
-    yield
-    hopkit.pyg.disable()
 
 
 def undirected(device="cpu"):

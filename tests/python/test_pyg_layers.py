@@ -40,11 +40,8 @@ main_layers = pytest.mark.parametrize("name", ["gcn", "sage", "gin", "graph", "g
 
 
 @pytest.fixture(autouse=True)
-def _fresh():
+def _seeded():
     torch.manual_seed(0)
-    hopkit.pyg.counts(reset=True)
-    yield
-    hopkit.pyg.disable()
 
 
 @pytest.fixture

@@ -34,9 +34,6 @@ KNOWS, TAGS = ("user", "knows", "user"), ("tag", "tags", "item")
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
-    hopkit.pyg.counts(reset=True)
-    yield
-    hopkit.pyg.disable()
 
 
 def random_edges(num_sources, num_targets, count):
