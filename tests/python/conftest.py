@@ -38,6 +38,11 @@ def _ranks(request):
 
 
 @pytest.fixture
+def seeded_torch():
+    importlib.import_module("torch").manual_seed(0)
+
+
+@pytest.fixture
 def torch_cuda(unavailable):
     if not importlib.import_module("torch").cuda.is_available():
         unavailable("this torch has no CUDA", "HOPKIT_REQUIRE_GPU")

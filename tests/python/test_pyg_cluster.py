@@ -29,8 +29,7 @@ CHAINS = torch.tensor([[2, 5, 0, 4, 1], [3, 4, 1, 5, 2]])
 
 
 @pytest.fixture(autouse=True)
-def _enabled():
-    torch.manual_seed(0)
+def _enabled(seeded_torch):
     hopkit.pyg.enable()
 
 
