@@ -11,6 +11,7 @@ import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported any later, it keeps the group alive; see docs/distributed.md
 from torch import Tensor, nn
 
 import graph_data

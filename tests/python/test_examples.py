@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hosts import on
+from hosts import on, run_python
 from ranks import LOOPBACK
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -95,6 +95,23 @@ def torchrun(num_ranks, device):
 def test_sharded_training_does_as_well_as_one_process(run, host, num_ranks):
     alone = figure("test accuracy", run("graphsage", "--epochs=5", f"--device={host.device}"))
     assert torchrun(num_ranks, host.device) == pytest.approx(alone, abs=1)
+
+
+def test_sharded_training_leaves_no_process_group():
+    """The threads of one that is left can abort the process as it exits."""
+    job = """
+        import sys, weakref
+        import sharded_training as job
+
+        groups, train = [], job.train
+        job.train = lambda *all: groups.append(weakref.ref(job.dist.group.WORLD)) or train(*all)
+        sys.argv[1:] = ["--device=cpu", "--epochs=1"]
+        job.main()
+        assert groups[0]() is None
+    """
+    alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+    store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    run_python(job, cwd=EXAMPLES, env=os.environ | LOOPBACK | alone | store)
 
 
 @pytest.mark.parametrize("name", ["gcn", "recommend"])
