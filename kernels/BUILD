@@ -9,6 +9,7 @@ cc_library(
         "//kernels/match",
         "//kernels/message",
         "//kernels/partition",
+        "//kernels/runs",
         "//kernels/runtime",
         "//kernels/sample",
         "//kernels/scatter",

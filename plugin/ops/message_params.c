@@ -1,17 +1,22 @@
 #include "plugin/ops/message_params.h"
 
-hk_status hk_input_plan(hk_frame *frame, int param, const hk_csr *graph, hk_plan *plan) {
+hk_status hk_input_plan(hk_frame *frame, int param, const hk_csr *graph, hk_plan *plan,
+                        hk_runs *runs) {
   const hk_view *view = hk_input(frame, param);
-  const int64_t bytes = hk_plan_bytes(graph);
+  const int64_t quick = hk_plan_bytes(graph), thorough = hk_thorough_plan_bytes(graph);
+  const char *name = hk_param_name(frame, param);
   *plan = (hk_plan){0};
+  *runs = hk_unplanned_runs(graph);
   if (!view) return HK_OK;
-  if (view->shape.num_axes != 1 || view->num_rows != bytes) {
+  if (view->shape.num_axes != 1 || (view->num_rows != quick && view->num_rows != thorough)) {
     return hk_fail(frame, HK_ERR_ARGUMENT,
-                   "plan has shape %s; one made for this graph has shape [%" PRId64 "]",
-                   hk_shape_text(&view->shape).chars, bytes);
+                   "%s has shape %s; one made for this graph has shape [%" PRId64 "] or [%" PRId64
+                   "]",
+                   name, hk_shape_text(&view->shape).chars, quick, thorough);
   }
   *plan = (hk_plan){view->data, (uint32_t)param};
-  return hk_require_compact(frame, "plan", view);
+  if (view->num_rows == thorough) *runs = hk_planned_runs(graph, plan);
+  return hk_require_compact(frame, name, view);
 }
 
 hk_status hk_require_operands(hk_frame *frame, hk_binary op, int lhs, int rhs) {

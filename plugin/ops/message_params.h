@@ -5,15 +5,17 @@
 
 #include "kernels/common/broadcast.h"
 #include "kernels/message/binary.h"
-#include "kernels/message/plan.h"
+#include "kernels/runs/runs.h"
 #include "plugin/ops/graph_params.h"
 
 #define HK_PLAN_PARAM                                 \
   HK_TENSOR_PARAM("plan", "uint8", HK_PARAM_OPTIONAL, \
                   "From spmm.plan on this graph. A quick plan changes no bit of the result.")
 
-// Reads an HK_PLAN_PARAM. An absent argument gives a zeroed plan.
-hk_status hk_input_plan(hk_frame *frame, int param, const hk_csr *graph, hk_plan *plan);
+// Reads an HK_PLAN_PARAM. An absent argument gives a zeroed plan, and any but a thorough one gives
+// unplanned runs.
+hk_status hk_input_plan(hk_frame *frame, int param, const hk_csr *graph, hk_plan *plan,
+                        hk_runs *runs);
 
 // Refuses a call that lacks an operand that `op` uses, or gives one that it does not.
 hk_status hk_require_operands(hk_frame *frame, hk_binary op, int lhs, int rhs);

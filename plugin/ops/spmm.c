@@ -104,7 +104,7 @@ static hk_status spmm_csr(hk_frame *frame) {
   HK_TRY(hk_input_csr(frame, HK_INDPTR, HK_INDICES, graph));
   HK_TRY(
       read_operands(frame, HK_AFTER_CSR, &graph->indptr, &graph->indices, &graph->edge_ids, &job));
-  HK_TRY(hk_input_plan(frame, HK_AFTER_CSR + PLAN, graph, &job.plan));
+  HK_TRY(hk_input_plan(frame, HK_AFTER_CSR + PLAN, graph, &job.plan, &(hk_runs){0}));
   HK_TRY(make_results(frame, HK_AFTER_CSR, graph->indptr.wide, graph->indices.wide, &job));
   return hk_run(frame, HK_KERNELS(hk_spmm), &job);
 }
