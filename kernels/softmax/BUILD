@@ -15,7 +15,10 @@ cc_library(
 isa_library(
     name = "rows",
     srcs = ["rows.c"],
-    deps = [":headers"],
+    deps = [
+        ":headers",
+        "//kernels/exp",
+    ],
 )
 
 cuda_library(

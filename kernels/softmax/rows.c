@@ -87,7 +87,6 @@ HK_ALWAYS_INLINE hk_vi32 exchange_words(hk_vi32 words, int distance) {
 #define MASK hk_vi32
 #define BITS hk_vu32
 #define LIMIT(name) FLT_##name
-#define EXP_DEGREE 7
 #include "kernels/softmax/rows.inc"
 
 #define REAL double
@@ -95,7 +94,6 @@ HK_ALWAYS_INLINE hk_vi32 exchange_words(hk_vi32 words, int distance) {
 #define MASK hk_vi64
 #define BITS hk_vu64
 #define LIMIT(name) DBL_##name
-#define EXP_DEGREE 13
 #include "kernels/softmax/rows.inc"
 
 const hk_softmax_kernels HK_FOR_ISA(hk_softmax_rows)[2] = {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "hopkit/host.h"
+#include "tests/support/attention_case.h"
 #include "tests/support/sddmm_case.h"
 #include "tests/support/spmm_case.h"
 
@@ -107,6 +108,34 @@ std::vector<Sample> GradientSamples(const Graph &graph, DLDataType ids) {
   };
 }
 
+// A sample has one plan at most, since it names one argument that may take the blame.
+std::vector<Sample> AttentionSamples(const Graph &graph, DLDataType ids) {
+  const auto backward = [](const Args &args) {
+    return AttentionBackwardArgs(args, RunOn(kDLCPU, AttentionOp(args), args).results);
+  };
+  const auto planned = [&](const char *op, const Args &args, const std::string &prefix) {
+    const Args csr = {{"indptr", args[prefix + "indptr"]},
+                      {"indices", args[prefix + "indices"]},
+                      {"num_cols", graph.num_cols}};
+    const Array plan = RunOn(kDLCPU, "spmm.plan", csr)["plan"];
+    return Sample{
+        op, args.With(prefix + "plan", plan), {"edge_ids", "back_edge_ids"}, prefix + "plan"};
+  };
+  const Args key = {{"key", Ids({7}, kInt64)}};
+  const Args gat = AttentionArgs(graph, {2, 4, {}, kFloat32, 0.25, true, ids, ids}).With(key);
+  const Args dot = AttentionArgs(graph, {2, 4, 4, kFloat32, 0.25, true, ids, ids}).With(key);
+  const Args plain_gat = AttentionArgs(graph, {3, 2, {}, kFloat16, 0, false, ids, ids});
+  const Args plain_dot = AttentionArgs(graph, {1, 3, 2, kFloat32, 0, false, ids, ids});
+  return {
+      planned("attention.dot", dot, ""),
+      planned("attention.dot.backward", backward(dot), ""),
+      planned("attention.dot.backward", backward(plain_dot), "back_"),
+      {"attention.gat", plain_gat},
+      planned("attention.gat", gat, ""),
+      planned("attention.gat.backward", backward(gat), ""),
+  };
+}
+
 std::vector<Sample> MakeSamples(SampleSet set) {
   const DLDataType ids = set == SampleSet::kWideIds ? kInt64 : kInt32;
   const Graph graph = SampleGraph(set == SampleSet::kLarge ? 16000 : 400);
@@ -152,6 +181,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   for (const Sample &sample : SamplerSamples(sampled, ids)) samples.push_back(sample);
   for (const Sample &sample : ContractSamples(graph, ids)) samples.push_back(sample);
   for (const Sample &sample : GradientSamples(sampled, ids)) samples.push_back(sample);
+  for (const Sample &sample : AttentionSamples(sampled, ids)) samples.push_back(sample);
   return samples;
 }
 

@@ -1,0 +1,46 @@
+load("//bazel:cuda.bzl", "cuda_library")
+load("//bazel:isa.bzl", "isa_library")
+
+cc_library(
+    name = "headers",
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//kernels/common",
+        "//kernels/message",
+        "//kernels/runs",
+        "//kernels/runtime",
+    ],
+)
+
+cc_library(
+    name = "loops",
+    textual_hdrs = glob(["*.inc"]),
+    deps = ["//kernels/exp"],
+)
+
+isa_library(
+    name = "rows",
+    srcs = ["rows.c"],
+    deps = [
+        ":headers",
+        ":loops",
+    ],
+)
+
+cuda_library(
+    name = "cuda",
+    srcs = ["cuda.cu"],
+    hdrs = glob(["*.cuh"]),
+    deps = [":headers"],
+)
+
+cc_library(
+    name = "attention",
+    srcs = ["cpu.c"],
+    visibility = ["//kernels:__pkg__"],
+    deps = [
+        ":cuda",
+        ":headers",
+        ":rows",
+    ],
+)
