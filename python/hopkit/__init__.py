@@ -14,6 +14,7 @@ import operator
 import os
 
 from hopkit import _core
+from hopkit._attention import dot_attention, gat_attention
 from hopkit._clusters import Contraction, Matching, contract, match
 from hopkit._coarsen import Hierarchy, Level, coarsen
 from hopkit._core import call, check, infer, ops
@@ -57,7 +58,9 @@ __all__ = [
     "coarsen",
     "compact",
     "contract",
+    "dot_attention",
     "edge_softmax",
+    "gat_attention",
     "get_num_threads",
     "infer",
     "is_strict",

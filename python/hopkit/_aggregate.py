@@ -20,6 +20,11 @@ def _gains_by_slot_order(x: Array, w: Array) -> bool:
     )
 
 
+def by_slot(call: Callable[..., Results], indptr: Array, edge_ids: Array, w: Array) -> Array:
+    """`w[edge_ids]`. With the edge ids for its sources, a copy from each source is that gather."""
+    return call("sddmm.csr", indptr, edge_ids, w, None, "copy_lhs").out
+
+
 def aggregate(
     call: Callable[..., Results],
     graph: Iterable[Array],
@@ -35,6 +40,5 @@ def aggregate(
     """
     indptr, indices, edge_ids, plan = graph
     if edge_ids is not None and x is not None and w is not None and _gains_by_slot_order(x, w):
-        # With the edge ids for its sources, a copy from each source is that gather.
-        w, edge_ids = call("sddmm.csr", indptr, edge_ids, w, None, "copy_lhs").out, None
+        w, edge_ids = by_slot(call, indptr, edge_ids, w), None
     return call("spmm.csr", indptr, indices, x, w, op, reduce, edge_ids, empty, False, plan).out

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +15,7 @@ import numpy
 
 from hopkit import _core
 from hopkit._aggregate import aggregate
+from hopkit._fused import Scoring, attend
 from hopkit._library import Array
 from hopkit._support import Results, library_of
 
@@ -107,6 +108,13 @@ class Backend:
         return self.call(
             "softmax.edges", indptr=graph.indptr, scores=scores, edge_ids=graph.edge_ids
         ).out
+
+    def attention(self, graph: Graph, how: Scoring, operands: Sequence[Array], key: Any) -> Array:
+        return attend(_core.call, graph._operands().values(), how, operands, key)[0]
+
+    def draw_key(self, caller: str, like: Array) -> Array:
+        """A new key for ops on `like`, in a library whose custom is a global generator."""
+        raise TypeError(f"{caller}: dropout needs a key")
 
 
 NUMPY = Backend()

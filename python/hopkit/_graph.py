@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from hopkit import _core
 from hopkit._backend import NUMPY, Backend, backend_of, destination, unite
 from hopkit._library import Array
 
 T = TypeVar("T")
+Effort = Literal["quick", "thorough"]
 
 # Of a pickle. __setstate__ must go on reading every earlier one.
 _FORMAT = 1
@@ -41,6 +42,7 @@ class Graph:
         edge_ids: Array = None,
         num_cols: int = 0,
         plan: Array | None = None,
+        effort: Effort = "quick",
     ) -> None:
         """Not for users, who have `from_csr`, `from_coo`, `from_edge_index` and `from_scipy`."""
         if not isinstance(backend, Backend):
@@ -48,14 +50,17 @@ class Graph:
         self._backend, self._num_cols = backend, num_cols
         self._indptr, self._indices, self._edge_ids = indptr, indices, edge_ids
         self._plan = plan  # only a checked graph has one: the others are not used often enough
+        self._effort = effort  # for this plan, and those of the graphs that derive from it
         self._memo: dict[Hashable, Any] = {}
         backend.notice(self)
 
-    def _planned(self) -> Graph:
-        plan = self._backend.call(
-            "spmm.plan", indptr=self._indptr, indices=self._indices, num_cols=self._num_cols
-        )
-        self._plan = plan.plan
+    def _make_plan(self, effort: Effort) -> Array:
+        csr = {"indptr": self._indptr, "indices": self._indices, "num_cols": self._num_cols}
+        return self._backend.call("spmm.plan", **csr, effort=effort).plan
+
+    def _planned(self, effort: Effort = "quick") -> Graph:
+        self._plan, self._effort = self._make_plan(effort), effort
+        self._backend.notice(self)
         return self
 
     # ---- Making one
@@ -86,9 +91,9 @@ class Graph:
         _require_vectors("from_csr", indptr=indptr, indices=indices)
         num_cols = indptr.shape[0] - 1 if num_cols is None else num_cols
         graph = Graph(backend, indptr, indices, edge_ids, num_cols)
-        return (
-            graph._checked() if check and _are_eager(backend, indptr, indices, edge_ids) else graph
-        )
+        if check and _are_eager(backend, indptr, indices, edge_ids):
+            return graph._checked()._planned()
+        return graph
 
     @staticmethod
     def from_coo(
@@ -153,7 +158,7 @@ class Graph:
         self._num_cols = operator.index(self._num_cols)
         if self._edge_ids is not None:
             self._check_edge_ids(self._edge_ids)
-        return self._planned()
+        return self
 
     def _check_edge_ids(self, edge_ids: Array) -> None:
         if edge_ids.shape != self._indices.shape or edge_ids.dtype != self._indptr.dtype:
@@ -261,9 +266,35 @@ class Graph:
 
     def _derived(self, indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Graph:
         graph = Graph(self._backend, indptr, indices, edge_ids, num_cols)
-        return (
-            graph._planned() if self._plan is not None and self._backend.is_eager(indptr) else graph
-        )
+        if self._plan is not None and self._backend.is_eager(indptr):
+            return graph._planned(self._effort)
+        return graph
+
+    def with_thorough_plan(self) -> Graph:
+        """The same graph, whose ops go through it community by community. It is made once.
+
+        That keeps the sources' rows in the caches, and pays for a large graph that is used many
+        times. No id changes and no array is copied. Sums may round differently, and still repeat.
+        The transpose and the other graphs that derive from it get such a plan too.
+
+        >>> graph = hopkit.Graph.from_coo(np.array([1, 1]), np.array([0, 1])).with_thorough_plan()
+        >>> hopkit.spmm(graph, np.array([1.0, 2.0]))
+        array([0., 3.])
+        """
+        if self._effort == "thorough":
+            return self
+        return self.memo("hopkit.with_thorough_plan", self._thorough)
+
+    def _thorough(self) -> Graph:
+        if not _are_eager(self._backend, *self._structure().values()):
+            raise ValueError("with_thorough_plan: call it before the trace or the capture")
+        if self._plan is None:
+            self._checked()
+        return self._with(self._edge_ids, self._make_plan("thorough"), "thorough")
+
+    def _with(self, edge_ids: Array, plan: Array, effort: Effort) -> Graph:
+        csr = self._indptr, self._indices, edge_ids, self._num_cols
+        return Graph(self._backend, *csr, plan, effort)
 
     def in_slot_order(self) -> Graph:
         """The same graph with each edge's id changed to its slot, and no array copied.
@@ -275,8 +306,7 @@ class Graph:
         """
         if self._edge_ids is None:
             return self
-        parts = (self._backend, self._indptr, self._indices, None, self._num_cols, self._plan)
-        return self.memo("hopkit.in_slot_order", lambda: Graph(*parts))
+        return self.memo("hopkit.in_slot_order", lambda: self._with(None, self._plan, self._effort))
 
     def with_self_loops(self) -> Graph:
         """The graph with one more edge `v -> v` for each row, after the others. It is made once.
@@ -288,11 +318,13 @@ class Graph:
             raise ValueError(f"with_self_loops: the shape is {self.shape}; a row has no column")
         return self.memo("hopkit.with_self_loops", self._looped)
 
-    def _looped(self) -> Graph:
+    def _looped(self, is_wanted: Array = None) -> Graph:
+        """`is_wanted` is a mask over the rows. The others get padding in place of their loop."""
         backend, join = self._backend, self._backend.xp.concatenate
         rows, cols = self.to_coo()
         with backend.scope(rows):
             loops = backend.arange(self.num_rows, cols)
+            loops = loops if is_wanted is None else backend.xp.where(is_wanted, loops, -1)
             rows, cols = backend.cast(join([rows, loops]), self._indptr.dtype), join([cols, loops])
         csr = backend.call("graph.coo_to_csr", rows=rows, cols=cols, num_rows=self.num_rows)
         return self._derived(csr.out_indptr, csr.out_indices, csr.out_edge_ids, self._num_cols)
@@ -356,7 +388,7 @@ class Graph:
         indptr, indices, edge_ids, plan = (move(array) for array in self._operands().values())
         if backend is self._backend and indptr is self._indptr and indices is self._indices:
             return self
-        return Graph(backend, indptr, indices, edge_ids, self._num_cols, plan)
+        return Graph(backend, indptr, indices, edge_ids, self._num_cols, plan, self._effort)
 
     def __getstate__(self) -> dict[str, Any]:
         checked = self._plan is not None
@@ -365,6 +397,7 @@ class Graph:
             **self._structure(),
             "num_cols": self._num_cols,
             "checked": checked,
+            "effort": self._effort,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -374,7 +407,7 @@ class Graph:
         backend, _, (indptr, indices, edge_ids) = unite("Graph", arrays)
         Graph.__init__(self, backend, indptr, indices, edge_ids, state["num_cols"])
         if state["checked"] and _are_eager(backend, indptr, indices, edge_ids):
-            self._checked()
+            self._checked()._planned(state.get("effort", "quick"))
 
 
 def _require_vectors(caller: str, **arrays: Array) -> None:

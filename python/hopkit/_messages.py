@@ -19,7 +19,7 @@ def _require_choice(caller: str, name: str, value: object, choices: tuple[str, .
         raise ValueError(f"{caller}: {name} is {value!r}; must be one of {choices}")
 
 
-def _require_rows(caller: str, name: str, array: Array, graph: Graph, target: str) -> None:
+def require_rows(caller: str, name: str, array: Array, graph: Graph, target: str) -> None:
     """Ops take any array that covers the ids they meet, which would hide a mix-up of sizes."""
     if target == "u":
         count, meaning = graph.num_cols, "source"
@@ -65,8 +65,8 @@ def spmm(
     _require_choice("spmm", "op", op or "mul", _OPS)
     _require_choice("spmm", "reduce", reduce, _REDUCERS)
     _require_choice("spmm", "empty", empty, _EMPTIES)
-    _require_rows("spmm", "x", x, graph, "u")
-    _require_rows("spmm", "w", w, graph, "e")
+    require_rows("spmm", "x", x, graph, "u")
+    require_rows("spmm", "w", w, graph, "e")
     out: ArrayT = graph._backend.spmm(graph, x, w, op, reduce, empty)
     return out
 
@@ -98,8 +98,8 @@ def sddmm(
     _require_choice("sddmm", "op", op, (*_OPS, "dot"))
     _require_choice("sddmm", "lhs_target", lhs_target, _TARGETS)
     _require_choice("sddmm", "rhs_target", rhs_target, _TARGETS)
-    _require_rows("sddmm", "lhs", lhs, graph, lhs_target)
-    _require_rows("sddmm", "rhs", rhs, graph, rhs_target)
+    require_rows("sddmm", "lhs", lhs, graph, lhs_target)
+    require_rows("sddmm", "rhs", rhs, graph, rhs_target)
     out: ArrayT = graph._backend.sddmm(graph, lhs, rhs, op, lhs_target, rhs_target)
     return out
 
@@ -116,6 +116,6 @@ def edge_softmax(graph: Graph, scores: ArrayT) -> ArrayT:
     graph, (scores,) = meet("edge_softmax", graph, scores=scores)
     if scores is None:
         raise TypeError("edge_softmax: needs scores")
-    _require_rows("edge_softmax", "scores", scores, graph, "e")
+    require_rows("edge_softmax", "scores", scores, graph, "e")
     out: ArrayT = graph._backend.edge_softmax(graph, scores)
     return out

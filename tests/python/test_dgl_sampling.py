@@ -54,6 +54,9 @@ def described(sample):
         {"prob": "p"},
         {"fanout": {"buys": 0, "like": 100, "sold": -1}},
         {"fanout": -2},
+        {"fanout": dgl.backend.to_dgl_nd(torch.tensor([0, 100, -1]))},
+        {"prob": [dgl.backend.to_dgl_nd(torch.ones(count)) for count in (0, 40, 0)]},
+        {"exclude_edges": {("user", "buys", "item"): list(range(0, 60, 2))}},
         {"exclude_edges": {"buys": list(range(0, 60, 2))}, "importance_sampling": -1},
         {"copy_ndata": False, "copy_edata": False},
         {"nodes": {"item": [4, 4]}},
@@ -150,6 +153,21 @@ def test_a_bad_node_raises_dgls_error(node):
 def test_dgl_refuses_what_it_always_did(options, reason):
     with serving(passed_on=[(LABOR, reason)]), pytest.raises(dgl.DGLError):
         star([1, 1], torch.int64).sample_labors([0], 1, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"nodes": [0]}, dgl.DGLError),
+        ({"nodes": {}}, ValueError),
+        ({"fanout": {"buys": 1}}, dgl.DGLError),
+        ({"exclude_edges": [0]}, dgl.DGLError),
+    ],
+)
+def test_dgl_explains_arguments_that_do_not_fit_the_types(options, error):
+    graph, reason = shop(torch.int64), "arguments that do not fit the graph's types"
+    with serving(passed_on=[(LABOR, reason)]), pytest.raises(error):
+        graph.sample_labors(**{"nodes": {"item": [0]}, "fanout": 1} | options)
 
 
 class CountingSampler(dgl.dataloading.LaborSampler):

@@ -176,13 +176,16 @@ def test_a_copy_is_whole(host, clone):
 
 
 def stored(**changes):
-    """A pickle as each release so far writes it, spelled out so that it cannot drift."""
+    """A pickle as the first release wrote it, with no effort, spelled out so that it stays so."""
     state = {"format": 1, **GRAPH, "edge_ids": None, "num_cols": 3, "checked": True} | changes
     return b"\x80\x02chopkit\nGraph\n)\x81" + pickle.dumps(state, 2)[2:-1] + b"b."
 
 
 def test_format_1_opens():
-    assert_array_equal(hopkit.spmm(pickle.loads(stored()), X), SUM)
+    for changes in {}, {"effort": "quick"}, {"effort": "thorough"}:
+        graph = pickle.loads(stored(**changes))
+        assert_array_equal(hopkit.spmm(graph, X), SUM)
+        assert (graph.with_thorough_plan() is graph) == ("thorough" in changes.values())
     assert pickle.dumps(Graph.from_csr(**GRAPH), 2).startswith(b"\x80\x02chopkit\nGraph\n")
 
 

@@ -31,7 +31,15 @@ def sample_calls(seed):
     key = random.integers(2**32, size=2, dtype=np.uint32)
     draw = {"targets": targets, "fanout": 2, "key": key}
     walk = csr | {"starts": targets, "key": key, "stop_probability": 0.25}
+    q, k, v, out, tangent, grad = (reals(num_rows, 2, 3) for _ in range(6))
+    gat = csr | {"x": v, "src_scores": reals(num_rows, 2), "dst_scores": reals(num_rows, 2)}
+    dot, results = csr | {"q": q, "k": k, "v": v}, {"out": out, "log_sum": reals(num_rows, 2)}
+    back = {f"back_{name}": array for name, array in csr.items()}
     return {
+        "attention.dot": dot | {"dropout": 0.5, "key": key},
+        "attention.dot.backward": dot | back | results | {"grad": grad},
+        "attention.gat": gat | {"return_tangent": True},
+        "attention.gat.backward": gat | results | {"tangent": tangent, "grad": grad},
         "coarsen.contract": csr | {"labels": ids(num_rows) % 3, "num_clusters": 3, "capacity": 9},
         "coarsen.match": csr | {"key": key, "relabel": True},
         "graph.check": csr | {"num_cols": num_rows},
@@ -116,6 +124,7 @@ def test_an_op_without_arrays_just_runs():
         ("softmax.edges", {"scores": (50, 2)}, "scores", {}),
         ("softmax.edges.backward", {"y": (50,), "grad": (50,)}, "grad", {}),
         ("spmm.csr.backward", {"grad": (12, 3)}, "grad", {}),
+        ("attention.gat", {"src_scores": (12, 2)}, "src_scores", {}),
     ],
 )
 def test_a_batch_of_values_on_one_graph_is_one_call(host, name, shapes, batched, options):

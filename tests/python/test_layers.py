@@ -448,6 +448,35 @@ def test_selective_checkpointing_works_on_a_new_graph(name):
     assert_close(with_gradients(out, layer, x), with_gradients(layer(graph, x), layer, x))
 
 
+@on_both
+def test_gat_saves_nothing_for_each_edge(host):
+    layer, (graph, x, _), saved = make_layer("gat", host.device), make_inputs(host.device), []
+    layer.dropout = 0.5
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        layer(graph, x)
+    assert max(len(each) for each in saved if each.is_floating_point()) == len(x)
+
+
+@every_layer
+def test_a_result_may_be_changed_in_place(name):
+    layer, (graph, x, _) = make_layer(name, "cpu"), make_inputs("cpu")
+    found = with_gradients(layer(graph, x).relu_(), layer, x)
+    assert_close(found, with_gradients(layer(graph, x).relu(), layer, x))
+
+
+@on_both
+def test_gat_has_second_derivatives_under_dropout(host):
+    layer = make_layer("gat", host.device, torch.float64)
+    graph, x, _ = make_inputs(host.device, dtype=torch.float64)
+    layer.dropout = 0.3
+
+    def seeded(x):
+        torch.manual_seed(1)
+        return layer(graph, x)
+
+    assert torch.autograd.gradgradcheck(seeded, x, fast_mode=True)
+
+
 def test_a_row_without_weight_attends_to_nothing():
     layer, (graph, x, w) = make_layer("gat-no-loops", "cpu"), make_inputs("cpu")
     assert not layer(graph, x, 0 * w).any()

@@ -282,6 +282,65 @@ def test_gat_drops_attention_only_in_training():
     assert_close(dropped, 2 * whole * (dropped != 0))
 
 
+ATTENDING = {
+    "gat": lambda **how: pyg.nn.GATConv(IN, 2, heads=3, bias=False, **how),
+    "transformer": lambda **how: pyg.nn.TransformerConv(IN, 2, heads=3, root_weight=False, **how),
+}
+
+
+@on_both
+@pytest.mark.parametrize("name", ATTENDING)
+def test_attention_drops_in_training_and_saves_nothing_for_each_edge(host, name):
+    layer, saved = ATTENDING[name](dropout=0.5).to(host.device), []
+    arguments = moved((torch.rand(N, IN), edges()), host.device)
+    whole = layer.eval()(*arguments)
+    hopkit.pyg.enable()
+    assert_close(layer(*arguments), whole)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        dropped = layer.train()(*arguments)
+    assert max(len(each) for each in saved if each.is_floating_point()) == N
+    assert not torch.allclose(dropped, whole, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ATTENDING)
+def test_the_result_of_attention_may_be_changed_in_place(name):
+    layer = ATTENDING[name]()
+    layer.register_forward_hook(lambda _, inputs, out: out.relu_())
+    assert_same(layer, reals(N, IN), edges())
+
+
+# ---- TransformerConv
+
+
+@on_both
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"concat": False, "beta": True}, {"flow": "target_to_source", "bias": False}],
+    ids=str,
+)
+def test_a_transformer(host, options):
+    layer = pyg.nn.TransformerConv(IN, 2, heads=3, **options)
+    assert_same(layer, reals(N, IN), edges(), device=host.device)
+
+
+@on_both
+def test_a_bipartite_transformer(host):
+    layer = pyg.nn.TransformerConv((IN, 3), 2, heads=3)
+    assert_same(layer, (reals(N, IN), reals(10, 3)), edges(N, 10), device=host.device)
+
+
+def test_a_transformer_is_passed_on_where_it_needs_each_edge():
+    x, edge_index, make = reals(N, IN), edges(), ATTENDING["transformer"]
+    assert_same(
+        make(edge_dim=2), x, edge_index, reals(edge_index.shape[1], 2), reason="values by edge"
+    )
+    assert_same(make(), x, edge_index, return_attention_weights=True, reason="values by edge")
+    assert_same(make(aggr="mean"), x, edge_index, reason="aggregator")
+    hooked = make()
+    hooked.register_message_forward_hook(lambda _, inputs, out: 2 * out)
+    assert_same(hooked, x, edge_index, reason="hooks")
+
+
 # ---- What goes to PyG
 
 
@@ -399,7 +458,7 @@ def test_bad_input_gets_pygs_own_error(name):
 
 def test_disable_restores_every_name():
     layers = [LAYERS[name]() for name in ("gcn", "sage", "gin", "graph", "gat")]
-    classes = [pyg.nn.MessagePassing, *map(type, layers)]
+    classes = [pyg.nn.MessagePassing, pyg.nn.TransformerConv, *map(type, layers)]
     before = [dict(vars(kind)) for kind in classes]
     hopkit.pyg.enable()
     hopkit.pyg.enable()

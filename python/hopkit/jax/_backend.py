@@ -4,7 +4,7 @@ What follows from concrete ids alone is worked out at once, even under jit. So a
 function closes over is checked, converted and transposed while it is traced, and never again.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -12,10 +12,12 @@ import jax
 import jax.numpy as jnp
 
 from hopkit._backend import Backend
+from hopkit._fused import Scoring
 from hopkit._graph import Graph
 from hopkit._jax import holds_tracer, is_traced
 from hopkit._library import Array
 from hopkit._support import Results
+from hopkit.jax._attention import attention
 from hopkit.jax._call import call
 from hopkit.jax._edges import Edges
 from hopkit.jax._operands import from_numpy
@@ -106,6 +108,9 @@ class JaxBackend(Backend):
 
     def edge_softmax(self, graph: Graph, scores: Array) -> Array:
         return Edges(graph).softmax(scores)
+
+    def attention(self, graph: Graph, how: Scoring, operands: Sequence[Array], key: Any) -> Array:
+        return attention(graph, how, operands, key)
 
 
 BACKEND = JaxBackend()

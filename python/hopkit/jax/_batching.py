@@ -1,4 +1,7 @@
-"""vmap over the values on one graph, as one call: the batch becomes the first feature axis."""
+"""vmap over the values on one graph, as one call: the batch becomes the first feature axis.
+
+For attention it becomes more heads.
+"""
 
 from collections.abc import Mapping, Set
 from typing import NamedTuple
@@ -26,6 +29,33 @@ _FEATURES = {
     "softmax.edges": _Features(frozenset({"scores"}), broadcast=False),
     "softmax.edges.backward": _Features(frozenset({"y", "grad"}), broadcast=False),
 }
+_WITH_HEADS = {
+    "attention.gat": {"x", "src_scores", "dst_scores"},
+    "attention.gat.backward": {
+        "x",
+        "src_scores",
+        "dst_scores",
+        "out",
+        "log_sum",
+        "tangent",
+        "grad",
+    },
+    "attention.dot": {"q", "k", "v"},
+    "attention.dot.backward": {"q", "k", "v", "out", "log_sum", "grad"},
+}
+
+
+def _fold_into_heads(
+    names: Set[str], tensors: Mapping[str, Array], batched: Set[str], batch_size: int
+) -> dict[str, Array] | None:
+    if "key" in tensors or not batched <= names:  # dropout would tell the new heads apart
+        return None
+    folded = dict(tensors)
+    for key in names:
+        num_nodes, heads, *width = shape = tensors[key].shape[key in batched :]
+        stack = jnp.broadcast_to(tensors[key], (batch_size, *shape))
+        folded[key] = stack.swapaxes(0, 1).reshape(num_nodes, batch_size * heads, *width)
+    return folded
 
 
 def fold(
@@ -35,6 +65,8 @@ def fold(
 
     Those named in `batched` come with the batch as their first axis.
     """
+    if name in _WITH_HEADS:
+        return _fold_into_heads(_WITH_HEADS[name], tensors, batched, batch_size)
     features = _FEATURES.get(name)
     if features is None or not batched <= features.names:
         return None
@@ -56,6 +88,6 @@ def fold(
     return folded
 
 
-def unfold(result: Array, shape: tuple[int, ...]) -> Array:
+def unfold(result: Array, batch_size: int, shape: tuple[int, ...]) -> Array:
     """A result of the folded call, as a stack of results of `shape`."""
-    return result.swapaxes(0, 1).reshape(result.shape[1], *shape)
+    return result.reshape(shape[0], batch_size, *shape[1:]).swapaxes(0, 1)

@@ -23,7 +23,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Results:
 
     NumPy arrays may stand for JAX's. Numbers and strings must be static, except for a key. An op
     whose results' length depends on the data needs its capacities to be traced. No gradient flows
-    through a call; hopkit.spmm, hopkit.sddmm and hopkit.edge_softmax have them.
+    through a call; hopkit.spmm and the other functions that pass messages have them.
 
     >>> import jax, hopkit.jax, numpy as np
     >>> local = jax.jit(lambda ids: hopkit.jax.call("partition.to_local", ids, num_parts=2).out)
@@ -100,15 +100,15 @@ def _compiled(name: str, /, **scalars: Scalar) -> Callable[[Tensors], Tensors]:
                 }
             )
             outputs = {
-                key: _batching.unfold(array, specs[key].shape)
+                key: _batching.unfold(array, size, specs[key].shape)
                 for key, array in batchable(folded).items()
             }
         return outputs, dict.fromkeys(outputs, True)
 
     def refuse_gradient(*_: object) -> NoReturn:
         raise TypeError(
-            f"{name} has no gradient when called by name; use hopkit.spmm, hopkit.sddmm or "
-            "hopkit.edge_softmax, or pass its arguments through jax.lax.stop_gradient"
+            f"{name} has no gradient when called by name; use hopkit.spmm or another typed "
+            "function, or pass its arguments through jax.lax.stop_gradient"
         )
 
     batchable = jax.custom_batching.custom_vmap(plain)

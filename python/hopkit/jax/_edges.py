@@ -43,12 +43,13 @@ class _Static:
     value: Any
 
 
-def _reverse_of(graph: Graph) -> dict[str, Array]:
-    arrays: dict[str, Array] = graph._memo.get(REVERSE) or graph.transpose()._operands()
-    return arrays
+def reverse_of(graph: Graph) -> list[Array]:
+    """The transpose, as the ops take it."""
+    arrays = graph._memo.get(REVERSE) or graph.transpose()._operands()
+    return [arrays[name] for name in graph._operands()]  # JAX sorts the keys of a dict
 
 
-def _take_apart(graph: Graph) -> tuple[Any, Callable[[Any], Graph]]:
+def take_apart(graph: Graph) -> tuple[Any, Callable[[Any], Graph]]:
     """The graph's tracers, which custom_vjp must be handed, and a way back to a graph.
 
     A concrete graph stays itself, and so keeps the transpose that a backward pass asks it for.
@@ -62,7 +63,7 @@ def _take_apart(graph: Graph) -> tuple[Any, Callable[[Any], Graph]]:
         rebuilt._memo[REVERSE] = parts[1]
         return rebuilt
 
-    return (graph._structure(), graph._memo.get(REVERSE)), rebuild
+    return (graph._operands(), graph._memo.get(REVERSE)), rebuild
 
 
 def _computable(ids: Array) -> Array:
@@ -98,7 +99,7 @@ class Edges:
         """`run(graph, *operands)`, with a gradient for each operand that needs one."""
         if not holds_tracer(operands):
             return run(self.graph, *operands)
-        parts, rebuild = _take_apart(self.graph)
+        parts, rebuild = take_apart(self.graph)
 
         def save(*primals: Any) -> tuple[Any, Any]:
             lhs, rhs = (each is not None and each.perturbed for each in primals[1])
@@ -157,7 +158,7 @@ class Edges:
             return self.spmm(x, w, op, "sum", "zero")
 
         def run(graph: Graph, x: Array, w: Array) -> Array:
-            return aggregate(call, map(_reverse_of(graph).get, graph._operands()), x, w, op)
+            return aggregate(call, reverse_of(graph), x, w, op)
 
         def again(edges: Edges, x: Array, w: Array) -> Array:
             return edges.sum_onto(end, x, w, op)

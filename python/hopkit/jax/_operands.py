@@ -30,7 +30,7 @@ def from_numpy(array: Array, name: str) -> Array:
     return numpy.asarray(array, dtype)
 
 
-def _key_bits(key: Any) -> Any:
+def key_bits(key: Any) -> Any:
     """A key as uint32[2], so that a new one compiles nothing. What is no key is left as it is."""
     if isinstance(key, jax.Array):
         with jax.ensure_compile_time_eval():
@@ -75,7 +75,7 @@ def split(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Array], di
     parameters = _parameters(name)
     tensors, scalars = {}, {}
     for key, given in arguments.items():
-        value = _key_bits(given) if key in _KEYS else given
+        value = key_bits(given) if key in _KEYS else given
         takes_tensor = "tensor" in parameters[key].kinds
         if takes_tensor and isinstance(value, jax.Array):
             tensors[key] = value

@@ -15,6 +15,7 @@ from hopkit import Graph
 from hopkit._messages import Reduce
 from hopkit.pyg._coverage import require, require_values
 from hopkit.pyg._kept import kept_with
+from hopkit.pyg._state import SETTINGS
 from hopkit.torch._backend import for_training, unobserved
 
 T = TypeVar("T")
@@ -102,7 +103,7 @@ def convert(rows: Tensor, cols: Tensor, shape: Shape) -> Graph:
     dtype = torch.int32 if max(len(rows), *shape) < 2**31 else torch.int64
     graph = for_training(
         Graph.from_coo, rows.to(dtype), cols.to(dtype), *shape, check=False
-    )._planned()
+    )._planned(SETTINGS.effort)
     if rows.is_cuda:  # its later users may be on other streams
         torch.cuda.current_stream(rows.device).synchronize()
     return graph

@@ -1,4 +1,8 @@
-"""GATConv, which holds one number for each edge and head where PyG's holds a whole message."""
+"""GATConv, which holds nothing for each edge where PyG's holds a whole message.
+
+With edge features, returned weights or an aggregator other than a sum, it holds a number for each
+edge and head.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,7 @@ from hopkit._adapter import Uncovered
 from hopkit.pyg._adjacency import Adjacency, Shape, aggregate, convert, shape_of
 from hopkit.pyg._coverage import has_hooks, reducer_of, require, require_values
 from hopkit.pyg._state import ADAPTER
+from hopkit.torch._scores import node_scores
 
 _Stock: Any = torch_geometric.nn.GATConv
 _stock_forward = _Stock.forward
@@ -46,15 +51,33 @@ def _graph_of(
     return graph if by_edge else graph.in_slot_order()
 
 
-def _shares(
-    layer: Any, graph: Graph, of_sources: Tensor, of_targets: Any, edge_attr: Any
-) -> Tensor:
-    """Each edge's share of its destination's attention, for each head."""
-    by_source = (of_sources * layer.att_src).sum(2)
+def _scores(layer: Any, graph: Graph, of_sources: Tensor, of_targets: Any) -> list[Tensor]:
+    """Those of the sources and of the destinations, in the type of PyG's products."""
+    dtype = torch.promote_types(of_sources.dtype, layer.att_src.dtype)
+
+    def of(h: Tensor, *attentions: Tensor) -> list[Tensor]:
+        with torch._C._DisableAutocast():
+            return node_scores(h.to(dtype), *(each.to(dtype) for each in attentions))
+
+    if of_targets is of_sources:
+        return of(of_sources, layer.att_src, layer.att_dst)
+    (by_source,) = of(of_sources, layer.att_src)
     if of_targets is None:
-        scores = hopkit.sddmm(graph, by_source, None, "copy_lhs")
-    else:
-        scores = hopkit.sddmm(graph, by_source, (of_targets * layer.att_dst).sum(2), "add")
+        return [by_source, by_source.new_zeros((graph.num_rows, layer.heads))]
+    return [by_source, *of(of_targets, layer.att_dst)]
+
+
+def _fused(layer: Any, graph: Graph, of_sources: Tensor, by_node: list[Tensor]) -> Tensor:
+    options = {"slope": layer.negative_slope, "dropout": layer.dropout if layer.training else 0.0}
+    with torch._C._DisableAutocast():
+        out = hopkit.gat_attention(graph, of_sources.to(by_node[0].dtype), *by_node, **options)
+    # The gradient reads `out`, and the caller may write to what it gets.
+    return out.clone() if layer.concat and layer.bias is None and out.requires_grad else out
+
+
+def _shares(layer: Any, graph: Graph, by_node: list[Tensor], edge_attr: Any) -> Tensor:
+    """Each edge's share of its destination's attention, for each head."""
+    scores = hopkit.sddmm(graph, by_node[0], by_node[1], "add")
     if edge_attr is not None:
         of_edges = layer.lin_edge(edge_attr[:, None] if edge_attr.ndim == 1 else edge_attr)
         scores = scores + (of_edges.view(-1, *layer.att_edge.shape[1:]) * layer.att_edge).sum(2)
@@ -98,8 +121,12 @@ def _forward(
     of_sources = of_targets = in_heads(layer.lin_src, sources)
     if targets is not sources or layer.lin is None:
         of_targets = None if targets is None else in_heads(layer.lin_dst, targets)
-    shares = _shares(layer, graph, of_sources, of_targets, edge_attr)
-    out = aggregate(graph, of_sources, shares[:, :, None], reduce, 0)
+    by_node = _scores(layer, graph, of_sources, of_targets)
+    if by_edge or reduce != "sum":
+        shares = _shares(layer, graph, by_node, edge_attr)
+        out = aggregate(graph, of_sources, shares[:, :, None], reduce, 0)
+    else:
+        out = _fused(layer, graph, of_sources, by_node)
     out = out.flatten(1) if layer.concat else out.mean(1)
     if layer.res is not None and targets is not None:
         out = out + layer.res(targets)

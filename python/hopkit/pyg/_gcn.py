@@ -28,6 +28,7 @@ from hopkit.pyg._kept import Copy
 from hopkit.pyg._state import ADAPTER
 from hopkit.torch._autograd import needs_grad
 from hopkit.torch._backend import for_training, unobserved
+from hopkit.torch._constants import Constant
 
 
 @dataclasses.dataclass
@@ -35,7 +36,7 @@ class _Normalised:
     """An adjacency's normalised form, under one set of options."""
 
     graph: Graph | None = None
-    constant: tuple[Copy, Tensor] | None = None
+    constant: tuple[Copy, Constant] | None = None
     """The last weights that needed no gradient, and what they became, in slot order."""
 
     def get(
@@ -43,14 +44,14 @@ class _Normalised:
     ) -> tuple[Graph, Tensor]:
         is_learnt = needs_grad(raw)
         if self.graph and self.constant and not is_learnt and self.constant[0].matches(raw):
-            return self.graph.in_slot_order(), self.constant[1]
+            return self.graph.in_slot_order(), self.constant[1].w
         adjacency, weights = make()
         graph = self.graph = self.graph or adjacency.convert(shape)
         if is_learnt:
             return graph, weights
         order = slice(None) if graph.edge_ids is None else graph.edge_ids
         weights = for_training(torch.clone, weights.detach()[order])
-        self.constant = Copy(raw), weights
+        self.constant = Copy(raw), Constant(graph.in_slot_order(), weights)
         return graph.in_slot_order(), weights
 
 

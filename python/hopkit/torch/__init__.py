@@ -17,9 +17,10 @@ from hopkit.torch._convolutions import (
     gcn_norm,
 )
 from hopkit.torch._loader import BlockLoader, BlockSampler
+from hopkit.torch._matrix import SparseMatrix
 from hopkit.torch._pooling import GraclusPool, Pooled
 
-torch.serialization.add_safe_globals([Batch, Block, Graph, Pooled, SparseFeatures])
+torch.serialization.add_safe_globals([Batch, Block, Graph, Pooled, SparseFeatures, SparseMatrix])
 
 __all__ = [
     "Batch",
@@ -32,5 +33,6 @@ __all__ = [
     "Pooled",
     "SAGEConv",
     "SparseFeatures",
+    "SparseMatrix",
     "gcn_norm",
 ]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from hopkit._library import Array
-from hopkit.torch import _ops
+from hopkit.torch import _attention, _ops
 from hopkit.torch._define import LIBRARY
 
 _Rule = Callable[..., tuple[Any, ...]]
@@ -40,6 +40,12 @@ def _softmax(half: Any, scores: Array) -> tuple[Any, ...]:
     return (_cast(scores, torch.float32),)
 
 
+def _attention_rule(half: Any, a: Array, b: Array, c: Array, *rest: Any) -> tuple[Any, ...]:
+    """Features become halves. GAT's scores go to float32, like those of a softmax."""
+    others = torch.float32 if rest[1] == "gat" else half
+    return _cast(a, half), _cast(b, others), _cast(c, others), *rest
+
+
 def _run(op: Any, rule: _Rule, device: str, *arguments: Any) -> Any:
     operands = rule(torch.get_autocast_dtype(device), *arguments[4:])
     with torch.autocast(device, enabled=False):
@@ -51,6 +57,7 @@ for _op, _rule in (
     (_ops.spmm_winners, _aggregation),
     (_ops.sddmm, _per_edge),
     (_ops.edge_softmax, _softmax),
+    (_attention.attention, _attention_rule),
 ):
     for _device in ("cpu", "cuda"):
         LIBRARY.impl(

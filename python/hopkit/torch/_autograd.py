@@ -141,7 +141,7 @@ def _save_arg(ctx: Any, inputs: Sequence[Any], output: Array) -> None:
     ctx.num_rows = inputs[0].shape[0]
 
 
-def _register(op: Any, save: Callable[..., None], backward: Callable[..., _Grads]) -> None:
+def register(op: Any, save: Callable[..., None], backward: Callable[..., _Grads]) -> None:
     """torch.library.register_autograd, less the tens of microseconds that it adds to a call."""
 
     def run(*inputs: Any) -> Any:
@@ -166,26 +166,26 @@ def _register(op: Any, save: Callable[..., None], backward: Callable[..., _Grads
     LIBRARY.impl(op, record, "Autograd")
 
 
-_register(_ops.spmm, _save_spmm, _spmm_backward)
-_register(_ops.spmm_winners, _save_spmm, _spmm_backward)
-_register(_ops.spmm_transposed, _save_spmm_transposed, _spmm_transposed_backward)
-_register(_ops.sddmm, _save_sddmm, _sddmm_backward)
-_register(
+register(_ops.spmm, _save_spmm, _spmm_backward)
+register(_ops.spmm_winners, _save_spmm, _spmm_backward)
+register(_ops.spmm_transposed, _save_spmm_transposed, _spmm_transposed_backward)
+register(_ops.sddmm, _save_sddmm, _sddmm_backward)
+register(
     _ops.edge_softmax,
     lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:4], output),
     _softmax_backward,
 )
-_register(
+register(
     _ops.edge_softmax_backward,
     lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
     _softmax_double_backward,
 )
-_register(
+register(
     _ops.scatter_winners,
     _save_arg,
     lambda ctx, grad: (_ops.gather_winners(grad, *ctx.saved_tensors), None, None),
 )
-_register(
+register(
     _ops.gather_winners,
     _save_arg,
     lambda ctx, grad: (_ops.scatter_winners(grad, *ctx.saved_tensors, ctx.num_rows), None),

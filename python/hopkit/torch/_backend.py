@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -12,10 +12,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from hopkit import _core
 from hopkit._backend import BACKENDS, Backend
+from hopkit._fused import Scoring
 from hopkit._graph import Graph
 from hopkit._library import Array
 from hopkit._support import Results
-from hopkit.torch import _eager, _ops, _ops_structure, _transposes
+from hopkit.torch import _attention, _eager, _ops, _ops_structure, _transposes
 from hopkit.torch._autograd import needs_grad
 
 T = TypeVar("T")
@@ -104,9 +105,9 @@ class TorchBackend(Backend):
                 return found
         return for_training(_core.call, name, **arguments)
 
-    def _enter(self, graph: Graph, by_source: Array) -> tuple[Any, ...]:
+    def _enter(self, graph: Graph, *by_source: Array) -> tuple[Any, ...]:
         """The graph as the ops take it, with its transpose made if a backward pass will need it."""
-        if needs_grad(by_source) and self.is_eager(graph.indptr):
+        if needs_grad(*by_source) and self.is_eager(graph.indptr):
             _transposes.remember(graph)  # another Graph of the same arrays may have displaced it
             graph.transpose()
         return graph.indptr, graph.indices, graph.edge_ids, graph._plan
@@ -117,7 +118,7 @@ class TorchBackend(Backend):
         if _eager.covers(graph, x, w, op, reduce):
             return _eager.spmm(graph, x, w, reduce)
         if reduce in ("max", "min") and needs_grad(x, w):
-            return _ops.spmm_winners(*self._enter(graph, None), x, w, op, reduce, empty)[0]
+            return _ops.spmm_winners(*self._enter(graph), x, w, op, reduce, empty)[0]
         return _ops.spmm(*self._enter(graph, x), x, w, op, reduce, empty)
 
     def sddmm(
@@ -127,7 +128,15 @@ class TorchBackend(Backend):
         return _ops.sddmm(*self._enter(graph, by_source), lhs, rhs, op, lhs_target, rhs_target)
 
     def edge_softmax(self, graph: Graph, scores: Array) -> Array:
-        return _ops.edge_softmax(*self._enter(graph, None), scores)
+        return _ops.edge_softmax(*self._enter(graph), scores)
+
+    def attention(self, graph: Graph, how: Scoring, operands: Sequence[Array], key: Any) -> Array:
+        key = _attention.key_tensor(key, operands[0].device)
+        options = how.kind, how.factor, how.dropout, needs_grad(*operands)
+        return _attention.attention(*self._enter(graph, *operands), *operands, key, *options)[0]
+
+    def draw_key(self, caller: str, like: Array) -> Array:
+        return torch.randint(2**62, (1,), device=like.device)
 
 
 BACKEND = TorchBackend()

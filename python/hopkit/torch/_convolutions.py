@@ -20,6 +20,8 @@ import hopkit
 from hopkit import Graph
 from hopkit._graph import meet
 from hopkit._messages import Reduce
+from hopkit.torch._constants import Constant
+from hopkit.torch._scores import node_scores
 
 
 class SparseFeatures(NamedTuple):
@@ -115,7 +117,8 @@ class GATConv(nn.Module):
 
     An edge's share of its row is in proportion to `w[e] exp(leaky_relu(a_src W x[u] + a_dst W
     x[v]))`, so a weight of 2 counts as two edges, and one of 0 or less as none.
-    `dropout` applies to the shares. The heads are concatenated, or else averaged.
+    `dropout` applies to the shares. The heads are concatenated, or else averaged. Without `w`,
+    nothing is stored for each edge.
     """
 
     def __init__(
@@ -151,23 +154,36 @@ class GATConv(nn.Module):
 
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
         graph, w = _checked(graph, x, w, self.lin)
-        may_lack_weight = w is not None
-        if self.add_self_loops:
-            graph, w = _with_missing_loops(graph, w, _weight_type(self.lin))
-        elif w is None:
-            graph = graph.in_slot_order()
         h = _project(x, self.lin).unflatten(1, self.att_src.shape[1:])
-        sources = (h * self.att_src).sum(2)
-        destinations = (h[: graph.num_rows] * self.att_dst).sum(2)
-        scores = hopkit.sddmm(graph, sources, destinations, op="add")
-        scores = functional.leaky_relu(scores, self.negative_slope)
-        if w is not None:
-            scores = scores + w.clamp(min=torch.finfo(w.dtype).tiny).log()[:, None]
-        shares = functional.dropout(hopkit.edge_softmax(graph, scores), self.dropout, self.training)
-        if w is not None and may_lack_weight:  # a softmax shares out even a row that has none
-            shares = shares * (w > 0)[:, None]
-        out = hopkit.spmm(graph, h, shares[:, :, None])
+        sources, destinations = node_scores(h, self.att_src, self.att_dst)
+        if graph.num_rows != graph.num_cols:
+            destinations = destinations[: graph.num_rows]
+        if w is None:
+            out = self._attend(graph, h, sources, destinations)
+        else:
+            out = self._attend_by_weight(graph, h, sources, destinations, w)
         return _biased(out.flatten(1) if self.concat else out.mean(1), self.bias)
+
+    def _attend(self, graph: Graph, h: Tensor, sources: Tensor, destinations: Tensor) -> Tensor:
+        edges = with_a_loop_on_each_row(graph) if self.add_self_loops else graph.in_slot_order()
+        dropout = self.dropout if self.training else 0.0
+        out = hopkit.gat_attention(
+            edges, h, sources, destinations, slope=self.negative_slope, dropout=dropout
+        )
+        # The gradient reads `out`, and the caller may write to what it gets.
+        return out.clone() if self.concat and self.bias is None and out.requires_grad else out
+
+    def _attend_by_weight(
+        self, graph: Graph, h: Tensor, sources: Tensor, destinations: Tensor, w: Tensor
+    ) -> Tensor:
+        if self.add_self_loops:
+            graph, w = _with_missing_loops(graph, w, w.dtype)
+        scores = hopkit.sddmm(graph, sources.to(w.dtype), destinations.to(w.dtype), op="add")
+        scores = functional.leaky_relu(scores, self.negative_slope)
+        scores = scores + w.clamp(min=torch.finfo(w.dtype).tiny).log()[:, None]
+        shares = functional.dropout(hopkit.edge_softmax(graph, scores), self.dropout, self.training)
+        shares = shares * (w > 0)[:, None]  # a softmax shares out even a row that has no weight
+        return hopkit.spmm(graph, h, shares[:, :, None])
 
     def extra_repr(self) -> str:
         return f"heads={self.heads}"
@@ -243,7 +259,23 @@ def _normalised(
         rowless = of_rows.new_full((graph.num_cols - graph.num_rows,), float(add_self_loops))
         return weights * hopkit.sddmm(edges, torch.cat([of_rows, rowless]), of_rows, "mul")
 
-    return edges, graph.memo(("gcn_norm", add_self_loops, dtype), make) if w is None else make()
+    if w is not None:
+        return edges, make()
+    return edges, graph.memo(("gcn_norm", add_self_loops, dtype), lambda: Constant(edges, make())).w
+
+
+def _has_loop(graph: Graph, dtype: torch.dtype) -> Tensor:
+    """1 for each row that has a self-loop, and 0 for the others."""
+    rows, cols = graph.to_coo()
+    return hopkit.spmm(graph, w=(rows == cols).to(dtype), reduce="max")
+
+
+def with_a_loop_on_each_row(graph: Graph) -> Graph:
+    """In slot order. A row that had one gets padding, so no size depends on the data."""
+    return graph.memo(
+        "a loop on each row",
+        lambda: graph._looped(_has_loop(graph, torch.float32) == 0).in_slot_order(),
+    )
 
 
 def _with_missing_loops(graph: Graph, w: Tensor | None, dtype: torch.dtype) -> tuple[Graph, Tensor]:
@@ -254,8 +286,7 @@ def _with_missing_loops(graph: Graph, w: Tensor | None, dtype: torch.dtype) -> t
     """
 
     def find_missing() -> Tensor:
-        rows, cols = graph.to_coo()
-        return 1 - hopkit.spmm(graph, w=(rows == cols).to(dtype), reduce="max")
+        return 1 - _has_loop(graph, dtype)
 
     def unweighted() -> tuple[Graph, Tensor]:
         looped = graph.with_self_loops()

@@ -16,6 +16,7 @@ if not hasattr(torch.library, "register_fake"):
     )
 
 LIBRARY = torch.library.Library("hopkit", "DEF")
+GRAPH = "Tensor indptr, Tensor indices, Tensor? edge_ids, Tensor? plan"
 
 
 def define(name: str, signature: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:

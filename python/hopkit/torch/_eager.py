@@ -13,7 +13,7 @@ from hopkit._aggregate import aggregate
 from hopkit._core import call
 from hopkit._graph import Graph
 from hopkit._library import Array
-from hopkit.torch import _ops, _transposes
+from hopkit.torch import _constants, _ops, _transposes
 from hopkit.torch._autograd import needs_grad
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -56,14 +56,17 @@ def covers(graph: Graph, x: Array, w: Array, op: str | None, reduce: str) -> boo
 def _shares(graph: Graph, x: Array) -> Array:
     """What each of a row's edges has of its mean."""
     dtype = torch.promote_types(x.dtype, torch.float32)
-    return graph.memo(("hopkit.shares", dtype), lambda: 1 / graph.degrees().clamp(min=1).to(dtype))
+    return graph.memo(
+        ("hopkit.shares", dtype), lambda: graph.indptr.diff().to(dtype).clamp_(min=1).reciprocal_()
+    )
 
 
 class HopkitSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Array, w: Array, graph: Graph, reduce: str) -> Array:
-        out = aggregate(call, graph._operands().values(), x, w, None, reduce)
-        indptr, indices, edge_ids, plan = graph.transpose()._operands().values()
+        arrays = tuple(graph._operands().values())
+        out = aggregate(call, arrays, x, w, None, reduce)
+        indptr, indices, edge_ids, plan, w = _constants.on_transpose(arrays, graph.transpose(), w)
         shares = _shares(graph, x) if reduce == "mean" else None
         is_sparse = graph.num_edges < _MAX_DEGREE_TO_LOOK_UP * graph.num_rows
         if shares is not None and w is None and is_sparse and indices.dtype == indptr.dtype:

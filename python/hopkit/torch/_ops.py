@@ -12,10 +12,8 @@ import torch
 from hopkit._aggregate import aggregate
 from hopkit._core import call
 from hopkit._library import Array
-from hopkit.torch import _transposes
-from hopkit.torch._define import define
-
-_GRAPH = "Tensor indptr, Tensor indices, Tensor? edge_ids, Tensor? plan"
+from hopkit.torch import _constants, _transposes
+from hopkit.torch._define import GRAPH, define
 
 
 def _features(*operands: Array) -> tuple[int, ...]:
@@ -55,15 +53,13 @@ def _fake_spmm_winners(
     return out, arg_u, out.new_empty(0 if w is None else out.shape, dtype=indptr.dtype)
 
 
-def _run_spmm_transposed(
-    indptr: Array, indices: Array, edge_ids: Array, _p: Array, x: Array, w: Array, *how: Any
-) -> Array:
-    op, num_cols = how
-    kept = _transposes.find(indptr, indices, edge_ids, num_cols)
-    if kept is not None:
-        return _run_spmm(*kept._operands().values(), x, w, op)
-    made = call("graph.transpose", indptr, indices, num_cols, edge_ids)
-    return _run_spmm(*vars(made).values(), None, x, w, op)
+def _run_spmm_transposed(*arguments: Any) -> Array:
+    *graph, x, w, op, num_cols = arguments
+    kept = _transposes.find(graph, num_cols)
+    if kept is None:
+        return aggregate(call, _transposes.made_anew(graph, num_cols), x, w, op)
+    *reverse, w = _constants.on_transpose(graph, kept, w)
+    return aggregate(call, reverse, x, w, op)
 
 
 def _fake_spmm_transposed(*arguments: Any) -> Array:
@@ -106,7 +102,7 @@ def _run_gather(values: Array, arg: Array) -> Array:
     return picked.masked_fill_(arg < 0, 0).contiguous()
 
 
-_MESSAGE = f"({_GRAPH}, Tensor? x, Tensor? w, str? op"
+_MESSAGE = f"({GRAPH}, Tensor? x, Tensor? w, str? op"
 spmm = define("spmm", f"{_MESSAGE}, str reduce, str empty) -> Tensor", _run_spmm, _fake_spmm)
 spmm_winners = define(
     "spmm_winners",
@@ -122,16 +118,16 @@ spmm_transposed = define(
 )
 sddmm = define(
     "sddmm",
-    f"({_GRAPH}, Tensor? lhs, Tensor? rhs, str op, str lhs_target, str rhs_target) -> Tensor",
+    f"({GRAPH}, Tensor? lhs, Tensor? rhs, str op, str lhs_target, str rhs_target) -> Tensor",
     _run_sddmm,
     _fake_sddmm,
 )
 edge_softmax = define(
-    "edge_softmax", f"({_GRAPH}, Tensor scores) -> Tensor", _run_softmax, _fake_softmax
+    "edge_softmax", f"({GRAPH}, Tensor scores) -> Tensor", _run_softmax, _fake_softmax
 )
 edge_softmax_backward = define(
     "edge_softmax_backward",
-    f"({_GRAPH}, Tensor y, Tensor grad) -> Tensor",
+    f"({GRAPH}, Tensor y, Tensor grad) -> Tensor",
     _run_softmax_backward,
     _fake_softmax,
 )

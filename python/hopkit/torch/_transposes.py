@@ -8,10 +8,11 @@ when it runs, by the memory of its arrays, which cannot be reused while the Grap
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 
 import torch
 
+from hopkit._core import call
 from hopkit._graph import Graph
 from hopkit._library import Array
 
@@ -30,12 +31,15 @@ def is_unchanged(graph: Graph) -> bool:
     return graph._memo.get(_VERSIONS) == _versions(graph)
 
 
-def _key(indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Hashable:
-    views = (
-        ids if ids is None else (ids.data_ptr(), ids.shape, ids.stride(), ids.dtype)
-        for ids in (indptr, indices, edge_ids)
-    )
-    return (*views, num_cols, indptr.device)
+def memory_of(tensor: Array) -> Hashable:
+    if tensor is None:
+        return None
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
+
+
+def _key(arrays: Iterable[Array], num_cols: int) -> Hashable:
+    """With the plan, since graphs that differ only in that have transposes that differ in it."""
+    return *map(memory_of, arrays), num_cols
 
 
 def is_capturing() -> bool:
@@ -45,17 +49,38 @@ def is_capturing() -> bool:
 def remember(graph: Graph) -> None:
     if _VERSIONS not in graph._memo:
         graph._memo[_VERSIONS] = _versions(graph)
-    _GRAPHS[_key(graph.indptr, graph.indices, graph.edge_ids, graph.num_cols)] = graph
+    _GRAPHS[_key(graph._operands().values(), graph.num_cols)] = graph
 
 
-def find(indptr: Array, indices: Array, edge_ids: Array, num_cols: int) -> Graph | None:
+def owner(arrays: Sequence[Array], num_cols: int) -> Graph | None:
+    """A live Graph of these four arrays."""
+    graph = _GRAPHS.get(_key(arrays, num_cols))
+    return graph if graph is not None and is_unchanged(graph) else None
+
+
+def may_keep(like: Array) -> bool:
+    """torch.compile warms its CUDA graphs up on a side stream, in memory that it takes back."""
+    device = like.device
+    return bool(
+        like.is_cpu or torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
+    )
+
+
+def find(arrays: Sequence[Array], num_cols: int) -> Graph | None:
     """The transpose that a live Graph of these arrays keeps, or can keep from now on."""
-    graph = _GRAPHS.get(_key(indptr, indices, edge_ids, num_cols))
-    if graph is None or not is_unchanged(graph):
-        return None
-    if graph._has_transpose() or indptr.is_cpu:
+    graph = owner(arrays, num_cols)
+    if graph is not None and (graph._has_transpose() or may_keep(graph.indptr)):
         return graph.transpose()
-    # torch.compile warms its CUDA graphs up on a side stream, in memory that it then takes back.
-    device = indptr.device
-    may_keep = torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
-    return graph.transpose() if may_keep else None
+    return None
+
+
+def made_anew(arrays: Sequence[Array], num_cols: int) -> tuple[Array, ...]:
+    """The four arrays of a transpose for one use."""
+    indptr, indices, edge_ids, _ = arrays
+    made = call("graph.transpose", indptr, indices, num_cols, edge_ids)
+    return made.out_indptr, made.out_indices, made.out_edge_ids, None
+
+
+def arrays_of_transpose(arrays: Sequence[Array], num_cols: int) -> Iterable[Array]:
+    kept = find(arrays, num_cols)
+    return made_anew(arrays, num_cols) if kept is None else kept._operands().values()
