@@ -22,6 +22,7 @@ from torch_geometric.utils import spmm as pyg_spmm
 
 import hopkit
 import workloads
+from hopkit.torch import SparseMatrix
 from report import Row, build_graph, describe_machine, parse_options, print_table, require
 from timing import median_call_ms
 
@@ -30,11 +31,13 @@ Layer = Callable[[Any, Any], Any]
 # Builds a layer and all that it keeps about the graph.
 Route = Callable[[], Layer]
 
-# Name -> the reducer, whether there are weights, and whether they are learnt.
+# Name -> the reducer, whether there are weights, and whether they are learnt. hopkit is handed
+# "weighted" ones as a tensor in each step, and "constant" ones once, as a SparseMatrix.
 KINDS = {
     "sum": ("sum", False, False),
     "mean": ("mean", False, False),
     "weighted": ("sum", True, False),
+    "constant": ("sum", True, False),
     "learnt": ("sum", True, True),
     "max": ("max", False, False),
 }
@@ -46,8 +49,11 @@ def edge_index_of(graph: workloads.Graph, dtype: Any) -> Any:
     return torch.stack([graph.indices.to(dtype), rows.to(dtype)])
 
 
-def by_hopkit(graph: workloads.Graph, reduce: Any) -> Layer:
+def by_hopkit(graph: workloads.Graph, reduce: Any, constant: Any) -> Layer:
     ours = hopkit.Graph.from_csr(graph.indptr.clone(), graph.indices.clone(), graph.num_cols)
+    if constant is not None:
+        matrix = SparseMatrix(ours, constant)
+        return lambda x, _: matrix.matmul(x)
     return lambda x, w: hopkit.spmm(ours, x, w, reduce=reduce)
 
 
@@ -160,7 +166,8 @@ def measure(name: str, graph: workloads.Graph, kind: str, width: int) -> Row | N
     w = workloads.weights(graph).requires_grad_(learnt) if weighted else None
     case = Case(graph, reduce, x, w, torch.randn(graph.num_rows, width, device=device))
     expected = case.reference()
-    ours = case.measure(partial(by_hopkit, graph, reduce), expected)
+    constant = w if kind == "constant" else None
+    ours = case.measure(partial(by_hopkit, graph, reduce, constant), expected)
     require(ours, f"hopkit is wrong on {name}, {kind}")
     assert ours
     peers = measure_peers(case, expected, f"{name}, {kind}")
