@@ -15,12 +15,13 @@ cc_library(
 cc_library(
     name = "loops",
     textual_hdrs = glob(["*.inc"]),
-    deps = ["//kernels/exp"],
+    deps = ["//kernels/vectors"],
 )
 
 isa_library(
     name = "rows",
     srcs = ["rows.c"],
+    copts = ["-O3"],
     deps = [
         ":headers",
         ":loops",

@@ -9,7 +9,7 @@
 #include "kernels/runtime/offsets.h"
 
 enum {
-  TURN_VALUES = 1 << 17,  // some tens of microseconds
+  TURN_VALUES = 1 << 19,  // some hundreds of microseconds
   ITEM_VALUES = 32,       // what a slot or a row costs besides its values
   STRETCHES_PER_TASK = 256,
   LINE_BYTES = 64,

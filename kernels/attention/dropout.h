@@ -14,6 +14,7 @@ typedef struct hk_dropout {
 enum { HK_DRAW_DROPOUT = 5 };  // an hk_purpose
 
 HK_SHARED uint64_t hk_dropout_stream(const hk_dropout *dropout) {
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
   return hk_stream(hk_load_key(&dropout->key), (hk_purpose)HK_DRAW_DROPOUT, 0);
 }
 

@@ -1,25 +1,36 @@
 // The kernels of rows.h, for the instruction set that this file is compiled for. What does not
 // depend on the type of the arithmetic is here, and the rest in vectors.inc and rows.inc.
 //
-// A run goes in *batches* of slots, and a batch in *groups* of heads. Scores and weights are worked
-// out with a head in each lane. The sums then have a column in each lane.
+// The ids of many runs are checked into one *queue*, so that what they name can be prefetched
+// across the ends of rows. A run then goes in *batches* of slots, and a batch in *groups* of heads.
+// Scores and weights are worked out with a head in each lane. The sums have a column in each lane.
 #include "kernels/attention/rows.h"
 
+#include <assert.h>
 #include <float.h>
 
-#include "kernels/common/simd.h"
+#include "kernels/vectors/exchange.h"
 
 enum {
-  BATCH_SLOTS = 32,       // so that what a batch gathers stays in the first cache
-  PREFETCH_BYTES = 1024,  // of a row; the processor follows a longer one by itself
-  CELLS = 4,              // vectors that are summed at once
+  QUEUE_RUNS = 256,
+  QUEUE_SLOTS = 2048,  // more than any run has
+  BATCH_SLOTS = 32,    // so that what a batch gathers stays in the first cache
+  AHEAD = 32,          // slots from a prefetch to its use
+  CELLS = 4,           // vectors that are summed at once
 };
 
-// The slots whose ids are good.
+// It holds the slots whose ids are good, and then its last id again for the prefetches.
+typedef struct queue {
+  int num_runs;
+  hk_run_of_slots runs[QUEUE_RUNS];
+  int ends[QUEUE_RUNS];
+  int64_t ids[QUEUE_SLOTS + AHEAD], edges[QUEUE_SLOTS];
+} queue;
+
 typedef struct batch {
   int64_t row;
   int count;
-  int64_t ids[BATCH_SLOTS], edges[BATCH_SLOTS];
+  const int64_t *ids, *edges;
 } batch;
 
 typedef struct group {
@@ -33,27 +44,33 @@ HK_ALWAYS_INLINE char *value_at(const hk_matrix *matrix, int64_t row, int64_t co
   return hk_row(matrix, row) + column * hk_real_bytes(matrix->type);
 }
 
-HK_ALWAYS_INLINE void prefetch_row(const hk_matrix *matrix, int64_t row) {
-  const int64_t bytes = hk_min(matrix->width * hk_real_bytes(matrix->type), PREFETCH_BYTES);
-  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(hk_row(matrix, row) + at);
+static int queue_slots(const hk_faults *faults, const hk_csr *graph, hk_run_of_slots run, int count,
+                       queue *filled) {
+  const hk_ids indices = graph->indices, edge_ids = graph->edge_ids;
+  for (int64_t slot = run.begin; slot < run.begin + run.length; slot++) {
+    filled->ids[count] = hk_id(&indices, slot);
+    filled->edges[count] = hk_edge_id(&edge_ids, slot);
+    count += hk_check_id(faults, &indices, slot, filled->ids[count]) &&
+             hk_check_id(faults, &edge_ids, slot, filled->edges[count]);
+  }
+  return count;
 }
 
-static void fill_batch(const hk_attention_state *state, hk_range slots, batch *filled) {
-  const hk_attention_pass *pass = state->pass;
-  const hk_csr *graph = &pass->work.graph;
-  const bool gathers_notes = pass->kind == HK_GAT_BY_SOURCE || pass->kind == HK_DOT_BY_SOURCE;
+// Takes as many of `runs` as fit, and returns the first that it has left.
+static int64_t fill_queue(const hk_attention_state *state, hk_range runs, queue *filled) {
+  const hk_runs_job *work = &state->pass->work;
   int count = 0;
-  for (int64_t slot = slots.begin; slot < slots.end; slot++) {
-    const int64_t id = hk_id(&graph->indices, slot), edge = hk_edge_id(&graph->edge_ids, slot);
-    if (!hk_check_id(state->faults, &graph->indices, slot, id)) continue;
-    if (!hk_check_id(state->faults, &graph->edge_ids, slot, edge)) continue;
-    if (gathers_notes) prefetch_row(&state->notes, id);
-    prefetch_row(&pass->keys, id);
-    prefetch_row(&pass->values, id);
-    filled->ids[count] = id;
-    filled->edges[count++] = edge;
+  for (filled->num_runs = 0; runs.begin < runs.end && filled->num_runs < QUEUE_RUNS; runs.begin++) {
+    const hk_run_of_slots run = hk_run_at(state->faults, &work->graph, &work->runs, runs.begin);
+    if (run.row < 0) continue;
+    assert(run.length <= QUEUE_SLOTS);
+    if (count + run.length > QUEUE_SLOTS) break;
+    count = queue_slots(state->faults, &work->graph, run, count, filled);
+    filled->runs[filled->num_runs] = run;
+    filled->ends[filled->num_runs++] = count;
   }
-  filled->count = count;
+  for (int i = 0; count > 0 && i < AHEAD; i++) filled->ids[count + i] = filled->ids[count - 1];
+  return runs.begin;
 }
 
 // For each slot, a bit for each of the group's heads that dropout keeps.

@@ -4,8 +4,9 @@
 
 #include "kernels/attention/attention.h"
 
-// The rows of a destination's notes, each with a value for every head.
-enum { HK_NOTE_LOG_SUM, HK_NOTE_PRODUCT, HK_NOTE_SCORE, HK_NUM_NOTES };
+// The parts of a destination's notes, each with a value for every head. The scores come first, so
+// that the notes can stand in for them.
+enum { HK_NOTE_SCORE, HK_NOTE_LOG_SUM, HK_NOTE_PRODUCT, HK_NUM_NOTES };
 
 // A *record* holds the sums of a run: three scalars for each head, and then the two vectors.
 enum { HK_RECORD_SCALARS = 3 };

@@ -1,8 +1,8 @@
 // The part of rows.c that depends on the type of the arithmetic. It takes, and then undefines, what
-// kernels/exp/exp.inc does, and:
+// kernels/vectors/exp.inc does, and:
 //   REAL_TYPE  the hk_real of REAL
 //   LOG        its logarithm
-#include "kernels/exp/exp.inc"
+#include "kernels/vectors/exp.inc"
 
 #include "kernels/attention/vectors.inc"
 
@@ -37,6 +37,14 @@ HK_ALWAYS_INLINE VECTOR TYPED(note)(const hk_attention_state *state, int64_t des
                     heads.num_heads);
 }
 
+HK_ALWAYS_INLINE void TYPED(prefetch_note)(const hk_attention_state *state, int64_t destination,
+                                           group heads) {
+  for (int64_t note = HK_NOTE_LOG_SUM; note <= HK_NOTE_PRODUCT; note++) {
+    __builtin_prefetch(
+        value_at(&state->notes, destination, note * state->pass->num_heads + heads.first_head));
+  }
+}
+
 // What dropout multiplies each weight by.
 static void TYPED(draw_factors)(const hk_attention_state *state, const batch *slots, group heads,
                                 TYPED(table) * factors) {
@@ -67,12 +75,12 @@ static void TYPED(score)(const hk_attention_state *state, const batch *slots, gr
     }
     return;
   }
+  const hk_matrix *gathered = pass->kind == HK_GAT_FORWARD ? &pass->keys : &state->notes;
   const VECTOR own = TYPED(read)(&pass->own_keys, slots->row, heads.first_head, heads.num_heads);
   for (int i = 0; i < slots->count; i++) {
     const int64_t id = slots->ids[i];
-    const VECTOR sum = own + (pass->kind == HK_GAT_FORWARD
-                                  ? TYPED(read)(&pass->keys, id, heads.first_head, heads.num_heads)
-                                  : TYPED(note)(state, id, HK_NOTE_SCORE, heads));
+    __builtin_prefetch(value_at(gathered, slots->ids[i + AHEAD], heads.first_head));
+    const VECTOR sum = own + TYPED(read)(gathered, id, heads.first_head, heads.num_heads);
     const MASK is_positive = (MASK)(sum > 0);
     scores->of[i] = TYPED(select)(is_positive, sum, sum * factor);
     sloped->of[i] = TYPED(select)(is_positive, ALL(0), ALL(1));
@@ -114,6 +122,7 @@ static void TYPED(weigh_gat_backward)(const hk_attention_state *state, const bat
   VECTOR extra = TYPED(get)(sums->extra + heads.first_head, heads.num_heads);
   for (int i = 0; i < slots->count; i++) {
     const int64_t id = slots->ids[i];
+    TYPED(prefetch_note)(state, slots->ids[i + AHEAD], heads);
     const VECTOR weight =
         TYPED(exp)(weights->first.of[i] - TYPED(note)(state, id, HK_NOTE_LOG_SUM, heads));
     const VECTOR sloped = TYPED(select)((MASK)(weights->second.of[i] > 0), weight * slope, weight);
@@ -131,6 +140,7 @@ static void TYPED(weigh_dot_backward)(const hk_attention_state *state, const bat
   VECTOR *products = weights->second.of;
   TYPED(dots)(&pass->own_values, &pass->values, pass->value_width, slots, heads, products);
   for (int i = 0; i < slots->count; i++) {
+    if (pass->kind == HK_DOT_BY_SOURCE) TYPED(prefetch_note)(state, slots->ids[i + AHEAD], heads);
     const int64_t destination = pass->kind == HK_DOT_BY_SOURCE ? slots->ids[i] : slots->row;
     const VECTOR exponent =
         weights->first.of[i] - TYPED(note)(state, destination, HK_NOTE_LOG_SUM, heads);
@@ -165,7 +175,7 @@ static void TYPED(add_batch)(const hk_attention_state *state, const batch *slots
                       weights.decay, sums->second);
 }
 
-static void TYPED(sum_run)(const hk_attention_state *state, hk_run_of_slots run,
+static void TYPED(sum_run)(const hk_attention_state *state, const batch *run,
                            const TYPED(record) * sums) {
   const hk_attention_pass *pass = state->pass;
   memset(sums->peak, 0, hk_record_values(pass) * sizeof(REAL));
@@ -173,20 +183,21 @@ static void TYPED(sum_run)(const hk_attention_state *state, hk_run_of_slots run,
   for (int32_t head = 0; hk_is_forward(pass->kind) && head < pass->num_heads; head++) {
     sums->peak[head] = -LIMIT(MAX);
   }
-  batch slots;
-  slots.row = run.row;
-  for (int64_t begin = run.begin, end = begin + run.length; begin < end; begin += BATCH_SLOTS) {
-    fill_batch(state, (hk_range){begin, hk_min(begin + BATCH_SLOTS, end)}, &slots);
+  for (int done = 0; done < run->count; done += BATCH_SLOTS) {
+    const batch slots = {run->row, (int)hk_min(run->count - done, BATCH_SLOTS), run->ids + done,
+                         run->edges + done};
     for (int32_t head = 0; head < pass->num_heads; head += LANES) {
       TYPED(add_batch)(state, &slots, TYPED(group_at)(pass, head), sums);
     }
   }
-  if (pass->kind != HK_GAT_BY_SOURCE || run.length == 0) return;
+  if (pass->kind != HK_GAT_BY_SOURCE || run->count == 0) return;
   for (int32_t head = 0; head < pass->num_heads; head++) {
     const int64_t at = (int64_t)head * pass->value_width;
-    sums->extra[head] +=
-        TYPED(dot)(pass->own_values.type, value_at(&pass->own_values, run.row, at), REAL_TYPE,
-                   (const char *)(sums->second + at), pass->value_width);
+    const char *x = value_at(&pass->own_values, run->row, at),
+               *sum = (const char *)(sums->second + at);
+    const VECTOR terms =
+        TYPED(dot_terms)(pass->own_values.type, x, REAL_TYPE, sum, sum, pass->value_width);
+    sums->extra[head] += TYPED(add_lanes)(terms, 1)[0];
   }
 }
 
@@ -227,14 +238,19 @@ static void TYPED(finish)(const hk_attention_pass *pass, int64_t row, bool is_em
 
 static void TYPED(walk_runs)(const hk_attention_state *state, hk_range runs, char *record) {
   const hk_attention_pass *pass = state->pass;
-  const hk_runs_job *work = &pass->work;
-  for (int64_t index = runs.begin; index < runs.end; index++) {
-    const hk_run_of_slots run = hk_run_at(state->faults, &work->graph, &work->runs, index);
-    if (run.row < 0) continue;
-    const TYPED(record) sums = TYPED(record_at)(
-        pass, run.is_whole ? record : hk_row(&state->partials, hk_partial_index(&work->runs, run)));
-    TYPED(sum_run)(state, run, &sums);
-    if (run.is_whole) TYPED(finish)(pass, run.row, run.length == 0, &sums);
+  queue queued;
+  while (runs.begin < runs.end) {
+    runs.begin = fill_queue(state, runs, &queued);
+    for (int i = 0, begin = 0; i < queued.num_runs; begin = queued.ends[i++]) {
+      const hk_run_of_slots run = queued.runs[i];
+      const batch slots = {run.row, queued.ends[i] - begin, queued.ids + begin,
+                           queued.edges + begin};
+      const int64_t partial = hk_partial_index(&pass->work.runs, run);
+      const TYPED(record) sums =
+          TYPED(record_at)(pass, run.is_whole ? record : hk_row(&state->partials, partial));
+      TYPED(sum_run)(state, &slots, &sums);
+      if (run.is_whole) TYPED(finish)(pass, run.row, run.length == 0, &sums);
+    }
   }
 }
 
@@ -284,9 +300,10 @@ static void TYPED(take_notes)(void *data, hk_range destinations) {
   const hk_attention_state *state = data;
   const hk_attention_pass *pass = state->pass;
   const hk_attention_notes *noted = state->noted;
-  batch self = {.count = 1};
+  int64_t ids[1 + AHEAD] = {0};
   for (int64_t row = destinations.begin; row < destinations.end; row++) {
-    self.row = self.ids[0] = row;
+    const batch self = {row, 1, ids};
+    ids[0] = ids[AHEAD] = row;
     for (int32_t head = 0; head < pass->num_heads; head += LANES) {
       const group heads = TYPED(group_at)(pass, head);
       const int count = heads.num_heads;

@@ -24,52 +24,78 @@ HK_ALWAYS_INLINE void TYPED(put)(REAL *to, int count, VECTOR values) {
   TYPED(hk_vstore)(REAL_TYPE, to, values, count);
 }
 
-HK_ALWAYS_INLINE REAL TYPED(add_lanes)(VECTOR terms) {
-  typedef REAL piece __attribute__((vector_size(16)));
-  const union {
-    VECTOR whole;
-    piece pieces[HK_VECTOR_BYTES / 16];
-  } parts = {terms};
-  piece sum = parts.pieces[0];
-  for (int i = 1; i < HK_VECTOR_BYTES / 16; i++) sum += parts.pieces[i];
-  enum { LAST = 16 / sizeof(REAL) - 1 };
-  return LAST == 1 ? sum[0] + sum[1] : (sum[0] + sum[1]) + (sum[LAST - 1] + sum[LAST]);
+// Exchanges the lanes whose positions differ by `distance`, a constant power of two.
+HK_ALWAYS_INLINE VECTOR TYPED(exchange)(VECTOR vector, int distance) {
+  return (VECTOR)hk_exchange_words((hk_vi32)vector, distance * (HK_WORDS / LANES));
 }
 
-HK_ALWAYS_INLINE REAL TYPED(dot)(hk_real left_type, const char *left, hk_real right_type,
-                                 const char *right, int32_t width) {
+// Adds up the lanes that are a multiple of `pitch` apart, and leaves the sum in each of them.
+HK_ALWAYS_INLINE VECTOR TYPED(add_lanes)(VECTOR terms, int pitch) {
+#pragma GCC unroll 4
+  for (int distance = pitch; distance < LANES; distance *= 2)
+    terms += TYPED(exchange)(terms, distance);
+  return terms;
+}
+
+// Halves the terms of two vectors, and interleaves them in stripes of `distance` lanes.
+HK_ALWAYS_INLINE VECTOR TYPED(fold)(VECTOR even, VECTOR odd, int distance) {
+  MASK is_odd = {0};
+  for (int lane = 0; lane < LANES; lane++) is_odd[lane] = lane & distance ? -1 : 0;
+  return TYPED(select)(is_odd, odd, even) +
+         TYPED(exchange)(TYPED(select)(is_odd, even, odd), distance);
+}
+
+// The terms of a dot product. `later` is what `right` will be for a later slot.
+HK_ALWAYS_INLINE VECTOR TYPED(dot_terms)(hk_real left_type, const char *left, hk_real right_type,
+                                         const char *right, const char *later, int32_t width) {
   VECTOR sum = {0};
-  for (int32_t column = 0; column < width; column += LANES) {
-    const char *a = left + column * hk_real_bytes(left_type);
-    const char *b = right + column * hk_real_bytes(right_type);
-    const int count = (int)hk_min(width - column, LANES);
-    sum = count == LANES ? TYPED(hk_vfma)(TYPED(hk_vload)(left_type, a, LANES),
-                                          TYPED(hk_vload)(right_type, b, LANES), sum)
-                         : TYPED(hk_vfma)(TYPED(hk_vload)(left_type, a, count),
-                                          TYPED(hk_vload)(right_type, b, count), sum);
+  int32_t column = 0;
+  const int64_t left_bytes = hk_real_bytes(left_type), right_bytes = hk_real_bytes(right_type);
+  for (; column + LANES <= width; column += LANES) {
+    __builtin_prefetch(later + column * right_bytes);
+    sum = TYPED(hk_vfma)(TYPED(hk_vload)(left_type, left + column * left_bytes, LANES),
+                         TYPED(hk_vload)(right_type, right + column * right_bytes, LANES), sum);
   }
-  return TYPED(add_lanes)(sum);
+  if (column == width) return sum;
+  __builtin_prefetch(later + column * right_bytes);
+  return TYPED(hk_vfma)(TYPED(hk_vload)(left_type, left + column * left_bytes, width - column),
+                        TYPED(hk_vload)(right_type, right + column * right_bytes, width - column),
+                        sum);
 }
 
+// Up to four heads at a time share one tree of additions.
 HK_ALWAYS_INLINE void TYPED(dots_of)(hk_real type, const hk_matrix *own, const hk_matrix *gathered,
                                      int32_t width, const batch *slots, group heads,
                                      VECTOR *restrict dots) {
-  const int64_t head_bytes = width * hk_real_bytes(type), offset = heads.first_head * head_bytes;
+  enum { AT_ONCE = LANES < 4 ? LANES : 4 };
+  const int64_t head_bytes = width * hk_real_bytes(type);
+  const char *left = hk_row(own, slots->row);
+  MASK lanes = {0};
+  for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
   for (int i = 0; i < slots->count; i++) {
-    dots[i] = ALL(0);
-    if (width == 0) continue;
-    const char *left = hk_row(own, slots->row) + offset;
-    const char *right = hk_row(gathered, slots->ids[i]) + offset;
-    for (int head = 0; head < heads.num_heads; head++, left += head_bytes, right += head_bytes) {
-      dots[i][head] = TYPED(dot)(type, left, type, right, width);
+    const char *right = hk_row(gathered, slots->ids[i]);
+    const char *later = hk_row(gathered, slots->ids[i + AHEAD]);
+    VECTOR all = {0};
+    for (int head = 0; head < heads.num_heads; head += AT_ONCE) {
+      VECTOR terms[8] = {{0}};
+      HK_UNROLLED(h, hk_min(AT_ONCE, heads.num_heads - head), {
+        const int64_t at = (heads.first_head + head + h) * head_bytes;
+        terms[h] = TYPED(dot_terms)(type, left + at, type, right + at, later + at, width);
+      })
+      VECTOR sums = TYPED(fold)(terms[0], terms[1], 1);
+      if (AT_ONCE == 4) sums = TYPED(fold)(sums, TYPED(fold)(terms[2], terms[3], 1), 2);
+      all = TYPED(select)((MASK)(lanes >= head), TYPED(add_lanes)(sums, AT_ONCE), all);
     }
+    dots[i] = all;
   }
 }
 
 // The dot products of the batch's own row with each that it gathers.
 static void TYPED(dots)(const hk_matrix *own, const hk_matrix *gathered, int32_t width,
                         const batch *slots, group heads, VECTOR *dots) {
-  if (own->type >= HK_F32) {
+  if (width == 0) {
+    memset(dots, 0, slots->count * sizeof *dots);
+  } else if (own->type >= HK_F32) {
     TYPED(dots_of)(REAL_TYPE, own, gathered, width, slots, heads, dots);
   } else if (sizeof(REAL) == 4) {
     TYPED(dots_of)(own->type == HK_F16 ? HK_F16 : HK_BF16, own, gathered, width, slots, heads,
@@ -84,14 +110,14 @@ HK_ALWAYS_INLINE void TYPED(add_cells)(hk_real type, bool is_full, const hk_matr
   int head = 0;
   int32_t column = 0;
   for (bool is_done = false; !is_done;) {
-    VECTOR sum[CELLS];
-    int64_t at[CELLS];
-    int lane[CELLS], count[CELLS];
+    VECTOR sum[8];
+    int64_t at[8];
+    int lane[8], count[8];
     HK_UNROLLED(c, CELLS, {
-      lane[c % CELLS] = head;
-      at[c % CELLS] = (int64_t)(heads.first_head + head) * width + column;
-      count[c % CELLS] = is_full ? LANES : (int)hk_min(width - column, LANES);
-      sum[c % CELLS] = ALL(0);
+      lane[c] = head;
+      at[c] = (int64_t)(heads.first_head + head) * width + column;
+      count[c] = is_full ? LANES : (int)hk_min(width - column, LANES);
+      sum[c] = ALL(0);
       const bool ends_head = column + LANES >= width;
       is_done = ends_head && head + 1 == heads.num_heads;
       if (!is_done) {
@@ -101,19 +127,20 @@ HK_ALWAYS_INLINE void TYPED(add_cells)(hk_real type, bool is_full, const hk_matr
     })
     for (int i = 0; i < slots->count; i++) {
       const char *row = hk_row(gathered, slots->ids[i]);
+      const char *later = hk_row(gathered, slots->ids[i + AHEAD]);
       HK_UNROLLED(c, CELLS, {
-        const char *from = row + at[c % CELLS] * hk_real_bytes(type);
-        const VECTOR values = TYPED(hk_vload)(type, from, is_full ? LANES : count[c % CELLS]);
-        sum[c % CELLS] =
-            TYPED(hk_vfma)(values, ALL(weights->of[i][lane[c % CELLS]]), sum[c % CELLS]);
+        __builtin_prefetch(later + at[c] * hk_real_bytes(type));
+        const char *from = row + at[c] * hk_real_bytes(type);
+        const VECTOR values = TYPED(hk_vload)(type, from, is_full ? LANES : count[c]);
+        sum[c] = TYPED(hk_vfma)(values, ALL(weights->of[i][lane[c]]), sum[c]);
       })
     }
     // Adding a batch's sum at once keeps the rounding errors of a long run small.
     HK_UNROLLED(c, CELLS, {
-      const VECTOR before = TYPED(get)(sums + at[c % CELLS], count[c % CELLS]);
-      sum[c % CELLS] = TYPED(hk_vfma)(before, ALL(decay[lane[c % CELLS]]), sum[c % CELLS]);
+      const VECTOR before = TYPED(get)(sums + at[c], count[c]);
+      sum[c] = TYPED(hk_vfma)(before, ALL(decay[lane[c]]), sum[c]);
     })
-    HK_UNROLLED(c, CELLS, TYPED(put)(sums + at[c % CELLS], count[c % CELLS], sum[c % CELLS]))
+    HK_UNROLLED(c, CELLS, TYPED(put)(sums + at[c], count[c], sum[c]))
   }
 }
 

@@ -17,7 +17,7 @@ isa_library(
     srcs = ["rows.c"],
     deps = [
         ":headers",
-        "//kernels/exp",
+        "//kernels/vectors",
     ],
 )
 

@@ -1,6 +1,6 @@
 // The part of rows.c that depends on the type of the arithmetic. It takes, and then undefines, what
-// kernels/exp/exp.inc does.
-#include "kernels/exp/exp.inc"
+// kernels/vectors/exp.inc does.
+#include "kernels/vectors/exp.inc"
 
 #define BATCH_VALUES ((int)(HK_SOFTMAX_BATCH_BYTES / sizeof(REAL)))
 
@@ -47,7 +47,7 @@ HK_ALWAYS_INLINE VECTOR TYPED(across_slots)(bool is_max, VECTOR vector, int pitc
 #pragma GCC unroll 4
   for (int distance = LANES / 2; distance > 0; distance /= 2) {
     if (distance < pitch) break;
-    const hk_vi32 other = exchange_words((hk_vi32)vector, distance * (HK_WORDS / LANES));
+    const hk_vi32 other = hk_exchange_words((hk_vi32)vector, distance * (HK_WORDS / LANES));
     vector = TYPED(combine)(is_max, vector, (VECTOR)other);
   }
   return vector;

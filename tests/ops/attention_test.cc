@@ -60,7 +60,7 @@ class Attention : public OnDevice {
   static Args Planned(const Args &args, const char *effort) {
     const int64_t num_sources = args[args.Has("x") ? "x" : "v"].shape[0];
     const int64_t num_rows = args[args.Has("x") ? "dst_scores" : "q"].shape[0];
-    const Args planned =
+    Args planned =
         args.With("plan", PlanOf(args, "", args.Has("tangent") ? num_rows : num_sources, effort));
     if (!args.Has("back_indptr")) return planned;
     return planned.With("back_plan", PlanOf(args, "back_", num_rows, effort));
