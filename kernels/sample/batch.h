@@ -39,18 +39,23 @@ static inline hk_range hk_task_items(const hk_items *batch, int64_t task) {
   return (hk_range){task * HK_TASK_ITEMS, hk_min((task + 1) * HK_TASK_ITEMS, batch->num_items)};
 }
 
-// The first row whose head is not before `item`.
-static inline int64_t hk_row_from(const hk_items *batch, int64_t item) {
-  hk_range rows = {0, batch->num_rows};
+// The first row whose start is not before `at`.
+static inline int64_t hk_first_start_from(const int64_t *starts, int64_t num_rows, int64_t at) {
+  hk_range rows = {0, num_rows};
   while (rows.begin < rows.end) {
     const int64_t middle = rows.begin + (rows.end - rows.begin) / 2;
-    if (batch->starts[middle] < item) {
+    if (starts[middle] < at) {
       rows.begin = middle + 1;
     } else {
       rows.end = middle;
     }
   }
   return rows.begin;
+}
+
+// The first row whose head is not before `item`.
+static inline int64_t hk_row_from(const hk_items *batch, int64_t item) {
+  return hk_first_start_from(batch->starts, batch->num_rows, item);
 }
 
 // The rows whose heads are among `items`.

@@ -29,8 +29,9 @@ void hk_slot_words(const hk_items *batch, int64_t row, int64_t first, int count,
 
 // solve.c: fills the row's shares and its heaviest weight, and returns its mass.
 double hk_weigh_row(const hk_items *batch, int64_t row);
-// Updates the row's scale, for its vertices' rarities or else for its edges' own.
-void hk_solve_row(const hk_items *batch, int64_t row, double slack, bool by_vertex);
+// Updates the row's scale, for the rarities of its edges' sources, or given NULL for its edges'
+// own.
+void hk_solve_row(const hk_items *batch, int64_t row, double slack, const float *rarities);
 
 // scales.c: fills the batch's fields for HK_BY_SCALE. It leaves the checking of sources to
 // the test that follows.

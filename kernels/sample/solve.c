@@ -1,16 +1,17 @@
 // HK_BY_SCALE for one row: its shares, and the scale that gives it the right variance.
 #include "kernels/sample/select.h"
 
-// A longer row is loaded again in each pass.
+// A longer row is taken in pieces.
 enum { HELD = 4096 };
 
 typedef struct row_edges {
   const hk_items *batch;
   int64_t first_item, degree;
-  bool by_vertex;
-  int64_t first;                    // of those held; -1 for none
-  const float *shares;              // of those held; NULL without weights
-  float rarities[HELD + HK_WORDS];  // followed by a vector of zeros, which are never free
+  const float *given;     // the rarities of the whole row, or NULL for the edges' own
+  int64_t first;          // of those held; -1 for none
+  const float *shares;    // of those held; NULL without weights
+  const float *rarities;  // of those held
+  float own[HELD];
 } row_edges;
 
 typedef struct free_sums {
@@ -24,40 +25,39 @@ HK_ALWAYS_INLINE int hold(row_edges *restrict edges, int64_t first) {
   const hk_items *batch = edges->batch;
   edges->first = first;
   edges->shares = batch->shares ? batch->shares + edges->first_item + first : NULL;
-  if (edges->by_vertex) {
-    const uint32_t *places = batch->places + edges->first_item + first;
-    const float *rarities = batch->rarities;
-    const bool prefetches = batch->places_are_far;
-    for (int i = 0; i < count; i++) {
-      if (prefetches) __builtin_prefetch(&rarities[places[i + HK_PLACES_AHEAD]]);
-      edges->rarities[i] = rarities[places[i]];
-    }
-  } else if (edges->shares) {
-    for (int i = 0; i < count; i++) {
-      edges->rarities[i] = edges->shares[i] > 0 ? hk_share_rarity(edges->shares[i]) : 0;
-    }
+  edges->rarities = edges->given ? edges->given + first : edges->own;
+  if (edges->given || !edges->shares) return count;
+  for (int i = 0; i < count; i++) {
+    edges->own[i] = edges->shares[i] > 0 ? hk_share_rarity(edges->shares[i]) : 0;
   }
-  memset(edges->rarities + count, 0, HK_VECTOR_BYTES);
   return count;
+}
+
+// Whole vectors, so that a short row has no scalar tail. They end in zeros, which are never free.
+HK_ALWAYS_INLINE hk_vf32 vector_at(const float *values, int i, int count) {
+  const bool lacks_masks = HK_VECTOR_BYTES == 16;
+  if (lacks_masks && count - i >= HK_WORDS) return hk_vload_f32(HK_F32, values + i, HK_WORDS);
+  return hk_vload_f32(HK_F32, values + i, (int)hk_min(count - i, HK_WORDS));
 }
 
 // The largest term, or the largest rarity. They order like their bits, which vectorises.
 HK_ALWAYS_INLINE float largest_of(row_edges *edges, bool terms) {
   int32_t largest = 0;
+  hk_vi32 tops = {0};
   for (int64_t first = 0; first < edges->degree; first += HELD) {
     const int count = hold(edges, first);
-    const float *rarities = edges->rarities;
     for (int i = 0; terms && edges->shares && i < count; i++) {
-      const int32_t bits = (int32_t)hk_bits_of_float(hk_term(edges->shares[i], rarities[i]));
+      const float term = hk_term(edges->shares[i], edges->rarities[i]);
+      const int32_t bits = (int32_t)hk_bits_of_float(term);
       largest = bits > largest ? bits : largest;
     }
     if (terms && edges->shares) continue;
-    // Whole vectors, so that a short row has no scalar tail.
-    for (int i = 0; i < ((count + HK_WORDS - 1) & -HK_WORDS); i++) {
-      const int32_t bits = (int32_t)hk_bits_of_float(rarities[i]);
-      largest = bits > largest ? bits : largest;
+    for (int i = 0; i < count; i += HK_WORDS) {
+      const hk_vi32 bits = (hk_vi32)vector_at(edges->rarities, i, count);
+      tops ^= (tops ^ bits) & (bits > tops);
     }
   }
+  for (int lane = 0; lane < HK_WORDS; lane++) largest = tops[lane] > largest ? tops[lane] : largest;
   return hk_float_of_bits((uint32_t)largest);
 }
 
@@ -68,7 +68,7 @@ HK_ALWAYS_INLINE free_sums sum_even(const float *rarities, int count, float scal
   hk_vi64 terms = {0};
   hk_vi32 counts = {0};
   for (int i = 0; i < count; i += HK_WORDS) {
-    const hk_vf32 values = hk_vload_f32(HK_F32, rarities + i, HK_WORDS);
+    const hk_vf32 values = vector_at(rarities, i, count);
     const hk_vi32 is_free = values > scale;
     const hk_vu64 pairs = (hk_vu64)(__builtin_convertvector(values * factor, hk_vi32) & is_free);
     terms += (hk_vi64)((pairs & UINT32_MAX) + (pairs >> 32));
@@ -116,14 +116,14 @@ static float solve(row_edges *edges, double slack) {
   return scale;
 }
 
-void hk_solve_row(const hk_items *batch, int64_t row, double slack, bool by_vertex) {
+void hk_solve_row(const hk_items *batch, int64_t row, double slack, const float *rarities) {
   row_edges edges;
   edges.batch = batch;
   edges.first_item = batch->starts[row] + 1;
   edges.degree = hk_degree(batch, row);
-  edges.by_vertex = by_vertex;
+  edges.given = rarities;
   edges.first = -1;
-  edges.shares = NULL;
+  edges.shares = edges.rarities = NULL;
   float *scale = &batch->scales[row];
   if (batch->job->fanout < edges.degree) {
     *scale = solve(&edges, slack);

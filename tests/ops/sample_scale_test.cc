@@ -56,6 +56,18 @@ TEST_P(SampleScale, HugePaddingChangesNoSample) {
   }
 }
 
+// The CPU's threads bid in their own tables where columns are few, and else by zones, of columns or
+// of hashed places. They gather a row's rarities together from 4,095 edges on.
+TEST_P(SampleScale, RoundsAreRightHoweverManyColumnsTheCandidatesShare) {
+  const IdList degrees = Join({{4095}, RandomIds(3000, 20), {1023, 4094, 9000, 4096}});
+  for (int64_t num_cols : {1000, 70000, 1000000}) {
+    const Graph graph = FromDegrees("hubs among short rows", degrees, num_cols);
+    for (const char *mode : {"LABOR-*", "weighted LABOR-2"}) {
+      EXPECT_TRUE(IsRight(FindMode(mode).On(graph, EveryRow(graph), 5))) << mode << num_cols;
+    }
+  }
+}
+
 TEST_P(SampleScale, HugeResultOf2To31EdgesNeedsInt64Offsets) {
   const Graph graph = FromDegrees("one long row", {1 << 16}, 1);
   EXPECT_TRUE(Refused(Run(FindMode("LABOR-0").On(graph, IdList(1 << 15, 0), -1)), HK_ERR_ARGUMENT,
