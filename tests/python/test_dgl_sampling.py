@@ -55,7 +55,7 @@ def described(sample):
         {"fanout": {"buys": 0, "like": 100, "sold": -1}},
         {"fanout": -2},
         {"fanout": dgl.backend.to_dgl_nd(torch.tensor([0, 100, -1]))},
-        {"prob": [dgl.backend.to_dgl_nd(torch.ones(count)) for count in (0, 40, 0)]},
+        {"prob": [dgl.backend.to_dgl_nd(torch.ones(count)) for count in (40, 0, 0)]},
         {"exclude_edges": {("user", "buys", "item"): list(range(0, 60, 2))}},
         {"exclude_edges": {"buys": list(range(0, 60, 2))}, "importance_sampling": -1},
         {"copy_ndata": False, "copy_edata": False},
