@@ -18,7 +18,7 @@ enum { CHUNK = 64, LINE_WORDS = 16 };
 enum { PREFETCHED_SLOTS = 128 };
 
 // The longest row that is searched all at once, and how many candidates may wait for their offers.
-enum { SHORT_ROW = 16, MOST_WAITING = 128 };
+enum { SHORT_ROW = 16, MOST_WAITING = 128, MOST_LISTED = MOST_WAITING + CHUNK };
 
 typedef struct search {
   hk_bidder bidder;
@@ -27,14 +27,12 @@ typedef struct search {
   hk_bid best;   // that would be accepted
 } search;
 
-// Edges whose offers are on their way into the cache.
+// A party's searches, and their edges whose offers are yet to be looked up.
 typedef struct shortlist {
+  search rows[HK_PARTY_SIZE];
   int count;
-  struct candidate {
-    hk_bid bid;
-    search *row;
-    uint32_t end;
-  } entries[MOST_WAITING + CHUNK];
+  uint32_t owners[MOST_LISTED], ends[MOST_LISTED], grades[MOST_LISTED], ties[MOST_LISTED];
+  double weights[MOST_LISTED];  // only for an exact order
 } shortlist;
 
 // The weights of up to CHUNK slots as floats: in place, or else in `buffer`.
@@ -111,25 +109,31 @@ HK_ALWAYS_INLINE uint32_t guess_bar(const hk_auction *auction, bool plain, const
 
 // Empties the list into its rows' best bids.
 HK_ALWAYS_INLINE void weigh(const hk_auction *auction, hk_order order, shortlist *list) {
-  for (int i = 0; i < list->count; i++) {
-    const struct candidate edge = list->entries[i];
-    hk_bid *best = &edge.row->best;
-    const uint64_t held = hk_load_word(&auction->offers[edge.end]);
+  const int count = list->count;
+#if HK_VECTOR_BYTES == 64  // list_short_row prefetches nothing
+  for (int i = 0; i < count; i++) __builtin_prefetch(&auction->offers[list->ends[i]]);
+#endif
+  for (int i = 0; i < count; i++) {
+    const hk_bid bid = {(uint64_t)list->grades[i] << 32 | list->ties[i],
+                        order.exact ? list->weights[i] : 0};
+    hk_bid *best = &list->rows[list->owners[i]].best;
+    const uint64_t held = hk_load_word(&auction->offers[list->ends[i]]);
     if (!order.exact) {
       // As below, but without a branch, which would be mispredicted.
-      const uint64_t accepted = edge.bid.offer & -(uint64_t)(edge.bid.offer > held);
+      const uint64_t accepted = bid.offer & -(uint64_t)(bid.offer > held);
       best->offer = accepted > best->offer ? accepted : best->offer;
-    } else if (hk_outbids(order, edge.bid, *best) &&
-               hk_would_accept(auction, order, edge.end, held, edge.bid)) {
-      *best = edge.bid;
+    } else if (hk_outbids(order, bid, *best) &&
+               hk_would_accept(auction, order, list->ends[i], held, bid)) {
+      *best = bid;
     }
   }
   list->count = 0;
 }
 
 // Lists the row's edges from its bar to its ceiling, except those that its best bid outbids.
-HK_ALWAYS_INLINE void list_row(const hk_auction *auction, bool plain, hk_order order, search *row,
+HK_ALWAYS_INLINE void list_row(const hk_auction *auction, bool plain, hk_order order, int owner,
                                shortlist *list) {
+  const search *row = &list->rows[owner];
   const hk_ids *indices = &auction->job.graph.indices;
   const uint32_t u = row->bidder.vertex;
   const float high = hk_weight_of_grade(row->bidder.ceiling);
@@ -148,12 +152,59 @@ HK_ALWAYS_INLINE void list_row(const hk_auction *auction, bool plain, hk_order o
       const hk_bid bid = hk_make_bid(auction, order, u, v, hk_grade(weights[i]), slot + i);
       if (!hk_outbids(order, bid, best)) continue;
       __builtin_prefetch(&auction->offers[v]);
-      list->entries[end++] = (struct candidate){bid, row, (uint32_t)v};
+      if (order.exact) list->weights[end] = bid.weight;
+      list->owners[end] = owner;
+      list->ends[end] = (uint32_t)v;
+      list->grades[end] = hk_grade_of_offer(bid.offer);
+      list->ties[end++] = (uint32_t)bid.offer;
     }
     list->count = end;
     if (end > MOST_WAITING) weigh(auction, order, list);
   }
 }
+
+#if HK_VECTOR_BYTES == 64
+// The ids of a vector's `slots`. One that does not fit 32 bits becomes the largest that does.
+HK_ALWAYS_INLINE __m512i load_ends(const hk_ids *indices, int64_t first, __mmask16 slots) {
+  if (!indices->wide)
+    return _mm512_maskz_loadu_epi32(slots, (const int32_t *)indices->data + first);
+  const int64_t *ids = (const int64_t *)indices->data + first;
+  const __m256i low = _mm512_cvtusepi64_epi32(_mm512_maskz_loadu_epi64((__mmask8)slots, ids));
+  const __m256i high = _mm512_cvtusepi64_epi32(_mm512_maskz_loadu_epi64(slots >> 8, ids + 8));
+  return _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+}
+
+// The same as list_row, with no loop whose end could be mispredicted. It takes plain weights, and
+// does nothing and returns false unless the row fits a vector and has no NaN.
+HK_ALWAYS_INLINE bool list_short_row(const hk_auction *auction, hk_order order, int owner,
+                                     shortlist *list) {
+  const search *row = &list->rows[owner];
+  if (row->slots.end - row->slots.begin > HK_WORDS) return false;
+  const hk_ids *indices = &auction->job.graph.indices;
+  const uint32_t u = row->bidder.vertex;
+  const __mmask16 slots = (1U << (row->slots.end - row->slots.begin)) - 1;
+  const hk_vf32 weights =
+      _mm512_maskz_loadu_ps(slots, (const float *)auction->job.w.values.data + row->slots.begin);
+  if (_mm512_cmpunord_ps_mask(weights, weights)) return false;
+  const __m512i ids = load_ends(indices, row->slots.begin, slots);
+  __mmask16 kept = slots & lanes_between(weights, hk_weight_of_grade(row->bar),
+                                         hk_weight_of_grade(row->bidder.ceiling));
+  kept = _mm512_mask_cmplt_epu32_mask(kept, ids, _mm512_set1_epi32((int)indices->bound));
+  kept = _mm512_mask_cmpneq_epu32_mask(kept, ids, _mm512_set1_epi32((int)u));
+  const hk_vu32 ends = (hk_vu32)_mm512_maskz_compress_epi32(kept, ids);
+  const hk_vf32 listed = _mm512_maskz_compress_ps(kept, weights);
+  const int64_t at = list->count;
+  for (int i = 0; i < HK_WORDS; i++) {
+    list->owners[at + i] = owner;
+    list->ends[at + i] = ends[i];
+    list->grades[at + i] = hk_grade(listed[i]);
+    list->ties[at + i] = hk_shuffled(order.ties, u + ends[i]);
+  }
+  list->count += __builtin_popcount(kept);
+  if (list->count > MOST_WAITING) weigh(auction, order, list);
+  return true;
+}
+#endif
 
 HK_ALWAYS_INLINE void prefetch_row(const hk_auction *auction, bool plain, hk_range slots) {
   const hk_csr *graph = &auction->job.graph;
@@ -172,7 +223,8 @@ HK_ALWAYS_INLINE void prefetch_row(const hk_auction *auction, bool plain, hk_ran
 HK_ALWAYS_INLINE void advance_as(const hk_auction *auction, bool plain, hk_order order,
                                  hk_waiting_room *room, hk_party *party) {
   hk_member *members = party->members;
-  search rows[HK_PARTY_SIZE];
+  shortlist list;
+  search *rows = list.rows;
   bool guesses[HK_PARTY_SIZE];
   int num_rows = 0;
   for (const hk_member *one = members; one < members + party->count; one++) {
@@ -188,11 +240,13 @@ HK_ALWAYS_INLINE void advance_as(const hk_auction *auction, bool plain, hk_order
     guesses[num_rows] = one->state != HK_DISAPPOINTED && length > SHORT_ROW;
     rows[num_rows++] = (search){one->bidder, slots, hk_floor(auction, one->bidder)};
   }
-  shortlist list;
   list.count = 0;
   for (int i = 0; i < num_rows; i++) {
+#if HK_VECTOR_BYTES == 64
+    if (plain && list_short_row(auction, order, i, &list)) continue;
+#endif
     if (guesses[i]) rows[i].bar = hk_max(rows[i].bar, guess_bar(auction, plain, &rows[i]));
-    list_row(auction, plain, order, &rows[i], &list);
+    list_row(auction, plain, order, i, &list);
   }
   weigh(auction, order, &list);
   int count = 0;
