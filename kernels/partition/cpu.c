@@ -12,6 +12,8 @@ enum {
   GRAIN = 1 << 15,
   LINE_BYTES = 64,
   GROUP = 8,  // ids whose cursors are read before any is placed
+  // Beyond this, a line of `perm` for each part outgrows the L2.
+  MOST_NEAR_PARTS = 1 << 14,
   // Between half and all of a guide's buckets are in use.
   BUCKETS_PER_PART = 8,
   LEAST_BUCKETS = 1024,
@@ -170,6 +172,18 @@ HK_ALWAYS_INLINE void place_batch(hk_ids perm, bool wide, hk_range batch, const 
   for (; i < batch.end; i++) place(&perm, cursors[*parts++]++, i);
 }
 
+// With so many parts, a part's next line would be evicted before its turn. So the lines of just
+// this batch are fetched, all at once.
+static void place_far_batch(hk_ids perm, hk_range batch, const uint32_t *parts, int64_t *cursors) {
+  int64_t slots[HK_BATCH_IDS];
+  const int64_t count = batch.end - batch.begin;
+  for (int64_t i = 0; i < count; i++) {
+    slots[i] = cursors[parts[i]]++;
+    __builtin_prefetch((const char *)perm.data + slots[i] * hk_id_bytes(perm.wide), 0, 2);
+  }
+  for (int64_t i = 0; i < count; i++) place(&perm, slots[i], batch.begin + i);
+}
+
 static void place_stretch(void *data, int64_t index) {
   const sort_state *state = data;
   const hk_ids *perm = &state->job->perm;
@@ -180,6 +194,8 @@ static void place_stretch(void *data, int64_t index) {
     find_parts(state, batch, parts);
     if (goes_by_eights(state, batch)) {
       state->few->place(perm, batch, parts, cursors);
+    } else if (state->job->partition.num_parts > MOST_NEAR_PARTS) {
+      place_far_batch(*perm, batch, parts, cursors);
     } else if (perm->wide) {
       place_batch(*perm, true, batch, parts, cursors);
     } else {
