@@ -5,7 +5,7 @@ namespace hk::attention {
 namespace {
 
 // Measured on an H100.
-constexpr int kMinReuse = 8;           // slots for each gathered row
+constexpr int kMinReuse = 64;          // slots for each gathered row
 constexpr int kNarrowSlabBytes = 128;  // of a row, where the rows overflow the L2
 constexpr int kWideSlabBytes = 1024;
 constexpr int kSplitSlots = 16;  // of a row of the mean length, for each split
@@ -75,25 +75,27 @@ struct Kernels {
   void (*take_notes)(NoteTaking);
 };
 
-template <typename Access>
+using AnyFloats = Loose<float, true>;
+
+template <typename Access, typename GatAccess = Access>
 constexpr Kernels kKernels = {
-    {walk_runs<GatForward<Access>>, walk_runs<DotForward<Access>>, walk_runs<GatBySource<Access>>,
-     walk_runs<DotBackward<Access, HK_DOT_BY_DESTINATION>>,
+    {walk_runs<GatForward<GatAccess>>, walk_runs<DotForward<Access>>,
+     walk_runs<GatBySource<GatAccess>>, walk_runs<DotBackward<Access, HK_DOT_BY_DESTINATION>>,
      walk_runs<DotBackward<Access, HK_DOT_BY_SOURCE>>},
     take_notes<Access>};
 
 const Kernels &choose_kernels(const hk_attention_job &job) {
   const hk_real type = job.passes[0].values.type;
   if (type == HK_F64) return kKernels<Loose<double>>;
-  if (!is_packed(job))
-    return type == HK_F32 ? kKernels<Loose<float>> : kKernels<Loose<float, true>>;
+  if (!is_packed(job)) {
+    return type == HK_F32 ? kKernels<AnyFloats, Loose<float>> : kKernels<AnyFloats>;
+  }
   if (type == HK_F32) return kKernels<Packed<HK_F32>>;
   return type == HK_F16 ? kKernels<Packed<HK_F16>> : kKernels<Packed<HK_BF16>>;
 }
 
 PassKernel choose_join(hk_real type) {
-  if (type == HK_F64) return join_long_rows<Loose<double>>;
-  return type == HK_F32 ? join_long_rows<Loose<float>> : join_long_rows<Loose<float, true>>;
+  return type == HK_F64 ? join_long_rows<Loose<double>> : join_long_rows<AnyFloats>;
 }
 
 int64_t num_slabs(const Pass &pass) {

@@ -112,8 +112,8 @@ struct Packed {
   }
 };
 
-// For any rows. Of the types that are computed in f32, it serves f32 itself or else both halves.
-template <typename Computed, bool kIsHalf = false>
+// For any rows of the type of the arithmetic; or, a little more slowly, of halves as well.
+template <typename Computed, bool kTakesHalves = false>
 struct Loose {
   using Real = Computed;
   using Id = uint64_t;
@@ -121,12 +121,11 @@ struct Loose {
   static constexpr bool kIsPacked = false;
 
   __device__ static hk_real type(const hk_matrix &matrix) {
-    if (kIsHalf) return matrix.type == HK_F16 ? HK_F16 : HK_BF16;
-    return sizeof(Real) == 8 ? HK_F64 : HK_F32;
+    if (sizeof(Real) == 8) return HK_F64;
+    if (!kTakesHalves || matrix.type == HK_F32) return HK_F32;
+    return matrix.type == HK_F16 ? HK_F16 : HK_BF16;
   }
-  __device__ static hk_real score_type(const hk_matrix &scores) {
-    return kIsHalf ? scores.type : type(scores);
-  }
+  __device__ static hk_real score_type(const hk_matrix &scores) { return type(scores); }
 
   __device__ static Raw load(hk_real type, const char *from, int count) {
     Raw raw;

@@ -52,12 +52,12 @@ HK_ALWAYS_INLINE VECTOR TYPED(dot_terms)(hk_real left_type, const char *left, hk
   int32_t column = 0;
   const int64_t left_bytes = hk_real_bytes(left_type), right_bytes = hk_real_bytes(right_type);
   for (; column + LANES <= width; column += LANES) {
-    __builtin_prefetch(later + column * right_bytes);
+    prefetch_columns(later + column * right_bytes);
     sum = TYPED(hk_vfma)(TYPED(hk_vload)(left_type, left + column * left_bytes, LANES),
                          TYPED(hk_vload)(right_type, right + column * right_bytes, LANES), sum);
   }
   if (column == width) return sum;
-  __builtin_prefetch(later + column * right_bytes);
+  prefetch_columns(later + column * right_bytes);
   return TYPED(hk_vfma)(TYPED(hk_vload)(left_type, left + column * left_bytes, width - column),
                         TYPED(hk_vload)(right_type, right + column * right_bytes, width - column),
                         sum);
@@ -129,7 +129,7 @@ HK_ALWAYS_INLINE void TYPED(add_cells)(hk_real type, bool is_full, const hk_matr
       const char *row = hk_row(gathered, slots->ids[i]);
       const char *later = hk_row(gathered, slots->ids[i + AHEAD]);
       HK_UNROLLED(c, CELLS, {
-        __builtin_prefetch(later + at[c] * hk_real_bytes(type));
+        prefetch_columns(later + at[c] * hk_real_bytes(type));
         const char *from = row + at[c] * hk_real_bytes(type);
         const VECTOR values = TYPED(hk_vload)(type, from, is_full ? LANES : count[c]);
         sum[c] = TYPED(hk_vfma)(values, ALL(weights->of[i][lane[c]]), sum[c]);

@@ -48,14 +48,12 @@ __device__ Four<Id> load_step(const Pass &pass, int64_t first, int count, bool &
   const Given *from = static_cast<const Given *>(indices.data) + first;
   const auto bound = static_cast<Unsigned>(sizeof(Given) == 4 ? pass.narrow_bound : indices.bound);
   Four<Id> ids;
-
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const Unsigned id = i < count ? __ldg(from + i) : -1;
     ids[i] = id < bound ? static_cast<Id>(id) : ~Id{0};
     is_bad |= i < count && id >= bound;
   }
-
   return ids;
 }
 
