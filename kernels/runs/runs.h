@@ -5,15 +5,22 @@
 // partial results, which are joined in the order of their slots.
 //
 // A thorough plan is a quick one (kernels/message/plan.h), followed by
+//   a word or two, the last of which is the *gain*: the percentage of the edges whose ends are near
+//   each other in the order of work, less that in the given order;
 //   two words for each run, in the order of work;
 //   a word for each stretch: the long row that begins in it, or -1;
 //   a byte for every four slots, with their two-bit hints.
-// Hints only steer caches. The rest is verified on every use, by a sum of hashes that equals the
-// graph's own only if every run is listed once.
+// The gain and the hints only steer the work. The rest is verified on every use, by a sum of hashes
+// that equals the graph's own only if every run is listed once.
 #ifndef HOPKIT_KERNELS_RUNS_RUNS_H
 #define HOPKIT_KERNELS_RUNS_RUNS_H
 
 #include "kernels/message/plan.h"
+
+// The list has the runs in the order of their rows, and then each *window* sorted by falling
+// length.
+enum { HK_WINDOW_RUNS = 512 };
+enum { HK_GAIN_WORD = -1 };  // counted from the list
 
 // Without a thorough plan the pointers are NULL, and runs are worked out from the offsets.
 typedef struct hk_runs {

@@ -7,6 +7,7 @@ cc_library(
     deps = [
         "//kernels/common",
         "//kernels/message",
+        "//kernels/runs",
         "//kernels/runtime",
     ],
 )

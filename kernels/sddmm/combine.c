@@ -69,22 +69,37 @@ static bool resolve(const hk_ids *ids, int64_t first, int32_t count, const hk_ma
 
 // NOLINTEND(performance-no-int-to-ptr)
 
+// Points at the rows of an operand for `count` adjacent slots, of which there is at least one.
+static bool point_by_slot(const hk_faults *faults, const hk_csr *graph, const hk_operand *operand,
+                          int64_t slot, int32_t count, char **rows) {
+  const hk_ids *ids = operand->target == HK_SOURCE ? &graph->indices : &graph->edge_ids;
+  if (resolve(ids, slot, count, &operand->values, rows)) return true;
+  const int64_t last = slot + count - 1;
+  while (slot < last && hk_in_range(hk_id(ids, slot), ids->bound)) slot++;
+  hk_report(faults, HK_RULE_ID_RANGE, ids->parameter, slot);
+  return false;
+}
+
 // Fills one of a batch's arrays. `destinations` are from find_rows, and there is at least one.
 static bool point_at(const hk_faults *faults, const hk_csr *graph, const hk_stretch *stretch,
                      const hk_ids *destinations, hk_operand operand, char **rows) {
   const int32_t count = (int32_t)destinations->count;
-  const hk_ids *ids = operand.target == HK_SOURCE ? &graph->indices : &graph->edge_ids;
-  int64_t slot = stretch->slots.begin;
-  if (operand.target == HK_DESTINATION) {
-    if (operand.values.data) operand.values.data = hk_row(&operand.values, stretch->rows.begin);
-    resolve(destinations, 0, count, &operand.values, rows);
-  } else if (!resolve(ids, slot, count, &operand.values, rows)) {
-    const int64_t last = slot + count - 1;
-    while (slot < last && hk_in_range(hk_id(ids, slot), ids->bound)) slot++;
-    hk_report(faults, HK_RULE_ID_RANGE, ids->parameter, slot);
-    return false;
+  if (operand.target != HK_DESTINATION) {
+    return point_by_slot(faults, graph, &operand, stretch->slots.begin, count, rows);
   }
-  for (int32_t i = 0; i < CAPACITY - HK_COMBINE_ITEMS; i++) rows[count + i] = rows[count - 1];
+  if (operand.values.data) operand.values.data = hk_row(&operand.values, stretch->rows.begin);
+  resolve(destinations, 0, count, &operand.values, rows);
+  return true;
+}
+
+static bool point_at_run(const hk_faults *faults, const hk_csr *graph, const hk_run_of_slots *run,
+                         const hk_operand *operand, char **rows) {
+  if (operand->target != HK_DESTINATION) {
+    return point_by_slot(faults, graph, operand, run->begin, run->length, rows);
+  }
+  char *row = operand->values.data ? hk_row(&operand->values, run->row) : NULL;
+  __builtin_prefetch(row);
+  for (int32_t i = 0; i < run->length; i++) rows[i] = row;
   return true;
 }
 
@@ -329,8 +344,15 @@ static void combine_doubles(const hk_sddmm_job *job, const edge_batch *batch) {
   }
 }
 
-static void combine(const hk_sddmm_job *job, const edge_batch *batch) {
+static void combine(const hk_sddmm_job *job, edge_batch *batch) {
   const hk_real type = job->out.type;
+  const int32_t count = batch->count;
+  if (count == 0 || job->depth == 0 || job->out.width == 0) return;
+  char **arrays[] = {batch->lhs, batch->rhs, batch->out};
+  for (size_t a = 0; a < HK_COUNT_OF(arrays); a++) {
+    char *last = arrays[a][count - 1];
+    for (int32_t i = 0; i < CAPACITY - HK_COMBINE_ITEMS; i++) arrays[a][count + i] = last;
+  }
   if (type == HK_F64) {
     combine_doubles(job, batch);
   } else if (!hk_is_plain(job)) {
@@ -344,7 +366,7 @@ static void combine(const hk_sddmm_job *job, const edge_batch *batch) {
   }
 }
 
-int64_t HK_FOR_ISA(hk_combine)(const hk_faults *faults, const hk_sddmm_job *job,
+static int64_t combine_stretch(const hk_faults *faults, const hk_sddmm_job *job,
                                const hk_stretch *stretch) {
   const hk_csr *graph = &job->graph;
   int32_t rows[HK_COMBINE_ITEMS + FILL];
@@ -357,6 +379,23 @@ int64_t HK_FOR_ISA(hk_combine)(const hk_faults *faults, const hk_sddmm_job *job,
   valid &= point_at(faults, graph, stretch, &destinations, job->rhs, batch.rhs);
   valid &=
       point_at(faults, graph, stretch, &destinations, (hk_operand){job->out, HK_EDGE}, batch.out);
-  if (valid && job->depth > 0 && job->out.width > 0) combine(job, &batch);
+  if (valid) combine(job, &batch);
   return stretch->slots.begin + batch.count;
 }
+
+static void combine_runs(const hk_faults *faults, const hk_sddmm_job *job,
+                         const hk_run_of_slots *runs, int32_t num_runs) {
+  const hk_operand out = {job->out, HK_EDGE};
+  edge_batch batch;
+  batch.count = 0;
+  bool valid = true;
+  for (const hk_run_of_slots *run = runs; run < runs + num_runs; run++) {
+    valid &= point_at_run(faults, &job->graph, run, &job->lhs, batch.lhs + batch.count);
+    valid &= point_at_run(faults, &job->graph, run, &job->rhs, batch.rhs + batch.count);
+    valid &= point_at_run(faults, &job->graph, run, &out, batch.out + batch.count);
+    batch.count += run->length;
+  }
+  if (valid) combine(job, &batch);
+}
+
+const hk_combiner HK_FOR_ISA(hk_combine) = {combine_stretch, combine_runs};

@@ -12,6 +12,15 @@ enum { HK_COMBINE_ITEMS = 1024 };
 typedef int64_t hk_combine_fn(const hk_faults *faults, const hk_sddmm_job *job,
                               const hk_stretch *stretch);
 
-hk_combine_fn hk_combine_portable, hk_combine_avx2, hk_combine_avx512;
+// The same for runs, with at most HK_COMBINE_ITEMS slots in all.
+typedef void hk_combine_runs_fn(const hk_faults *faults, const hk_sddmm_job *job,
+                                const hk_run_of_slots *runs, int32_t num_runs);
+
+typedef struct hk_combiner {
+  hk_combine_fn *stretch;
+  hk_combine_runs_fn *runs;
+} hk_combiner;
+
+extern const hk_combiner hk_combine_portable, hk_combine_avx2, hk_combine_avx512;
 
 #endif

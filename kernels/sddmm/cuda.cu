@@ -17,6 +17,7 @@ constexpr int kCachedPercent = 125;    // of the L2: sources up to this size nee
 constexpr int kMinBandBytes = 128;     // gathered for each slot that a band stages
 // Slots for each source and for each destination: in all, and in a band.
 constexpr int kMinReuse = 32, kMinBandReuse = 8;
+constexpr int kMinRunReuse = 8;
 constexpr int kMaxBands = 64;
 constexpr int kMinMarkedBytes = 256;  // in a row of `out`
 
@@ -93,7 +94,7 @@ Stretching stretching_of(const hk_broadcast &map) {
 int choose_bands(const hk_sddmm_job &job, const hk_cuda_traits &device) {
   const hk_csr &graph = job.graph;
   if (!hk_reads_sources(&job)) return 1;
-  const int64_t source_bytes = used_bytes((job.lhs.target == HK_SOURCE ? job.lhs : job.rhs).values);
+  const int64_t source_bytes = used_bytes(*hk_by_source(&job));
   const int64_t table_bytes = graph.indices.bound * source_bytes;
   const int64_t reuse = graph.num_slots / hk_max(hk_max(graph.num_rows, graph.indices.bound), 1);
   if (reuse < kMinReuse || table_bytes <= int64_t{device.l2_bytes} * kCachedPercent / 100) return 1;
@@ -137,6 +138,31 @@ hk_status run_dot(hk_context *context, Pass pass) {
   return launch(context, grid, dot_edges<Access>, pass, lanes);
 }
 
+// The plan's order pays where the sources outgrow the L2 and are read often.
+bool suits_runs(const hk_sddmm_job &job, const hk_cuda_traits &device) {
+  const hk_csr &graph = job.graph;
+  if (!job.runs.list || !hk_reads_sources(&job) || graph.num_slots >= UINT32_MAX ||
+      job.runs.count == 0 || job.runs.count >= INT32_MAX - HK_WINDOW_RUNS)
+    return false;
+  return graph.num_slots >= kMinRunReuse * graph.indices.bound &&
+         graph.indices.bound * used_bytes(job.lhs.values) > device.l2_bytes / 2;
+}
+
+template <typename Access>
+hk_status run_dot_by_runs(hk_context *context, Pass pass) {
+  const hk_sddmm_job &job = pass.job;
+  const hk_runs_job planned = {job.graph, job.plan, job.runs};
+  HK_TRY(hk_check_runs_cuda(context, &planned));
+  // As many runs for each block as fill a batch, of a window's 512.
+  const int64_t window_slots = job.graph.num_slots * HK_WINDOW_RUNS / job.runs.count;
+  pass.log2_parts = 4;
+  while (HK_WINDOW_RUNS >> pass.log2_parts > 1 && window_slots >> pass.log2_parts > HK_PLAN_STEP)
+    pass.log2_parts++;
+  const Grid grid = {dim3(hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) << pass.log2_parts), 32,
+                     Edges<uint32_t>::bytes(HK_PLAN_STEP, job.depth > kSlabColumns)};
+  return launch(context, grid, dot_runs<Access>, pass, choose_dot_lanes(job, Access::kWidth));
+}
+
 template <typename Access>
 hk_status run_apply(hk_context *context, Pass pass) {
   const auto row_units = static_cast<int32_t>(pass.job.out.width / Access::kWidth);
@@ -160,6 +186,8 @@ hk_status run_hot(hk_context *context, const Pass &pass) {
       !(is_dot || is_aligned(job.out))) {
     return run_loose<kType>(context, pass);
   }
+  if (is_dot && suits_runs(job, hk_cuda_device_traits(context)))
+    return run_dot_by_runs<Packed<kType>>(context, pass);
   return is_dot ? run_dot<Packed<kType>>(context, pass) : run_apply<Packed<kType>>(context, pass);
 }
 

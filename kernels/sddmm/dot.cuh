@@ -5,7 +5,7 @@
 #define HOPKIT_KERNELS_SDDMM_DOT_CUH
 
 #include "kernels/sddmm/access.cuh"
-#include "kernels/sddmm/stage.cuh"
+#include "kernels/sddmm/stage_runs.cuh"
 
 namespace hk::sddmm {
 
@@ -179,6 +179,20 @@ __global__ void __launch_bounds__(32, kResidentBlocks<Access>)
     dot_edges(const Pass pass, const DotLanes lanes) {
   const auto edges = stage<typename Access::Id>(pass);
   if (edges.count > 0) dot_slabs<Access>(pass, lanes, edges);
+}
+
+template <typename Access>
+__global__ void __launch_bounds__(32, kResidentBlocks<Access>)
+    dot_runs(const Pass pass, const DotLanes lanes) {
+  const hk_csr &graph = pass.job.graph;
+  Edges<uint32_t> edges = {HK_PLAN_STEP, 0};
+#pragma unroll 1
+  for (int first = 0; stage_runs(pass, first, edges); first += HK_PLAN_STEP) {
+    if (edges.count > 0) dot_slabs<Access>(pass, lanes, edges);
+  }
+  if (graph.edge_ids.data) return;
+  clear_rows(pass.job.out, {hk_num_edges(&graph), graph.num_slots},
+             int64_t{blockIdx.x} * 32 + lane(), int64_t{gridDim.x} * 32);
 }
 
 }  // namespace hk::sddmm

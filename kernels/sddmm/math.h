@@ -18,6 +18,11 @@ HK_SHARED bool hk_reads_sources(const hk_sddmm_job *job) {
   return job->lhs.target == HK_SOURCE || job->rhs.target == HK_SOURCE;
 }
 
+// The operand that sources index, given hk_reads_sources.
+HK_SHARED const hk_matrix *hk_by_source(const hk_sddmm_job *job) {
+  return job->lhs.target == HK_SOURCE ? &job->lhs.values : &job->rhs.values;
+}
+
 // Whether `out` may have rows, other than padding, that no slot names. An empty map has no data.
 HK_SHARED bool hk_maps_edges(const hk_sddmm_job *job) {
   return job->graph.edge_ids.data || job->graph.num_slots == 0;

@@ -8,7 +8,7 @@
 
 #include "kernels/common/broadcast.h"
 #include "kernels/message/binary.h"
-#include "kernels/message/plan.h"
+#include "kernels/runs/runs.h"
 
 // What indexes an operand, in the order of the schema's choices.
 typedef enum hk_target { HK_SOURCE, HK_DESTINATION, HK_EDGE } hk_target;
@@ -28,6 +28,7 @@ typedef struct hk_sddmm_job {
   int32_t depth;
   hk_broadcast broadcast;  // to the operands' columns in units of `depth`
   hk_plan plan;
+  hk_runs runs;
 } hk_sddmm_job;
 
 HK_C_API hk_kernel_fn hk_sddmm_cpu;

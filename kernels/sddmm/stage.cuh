@@ -180,11 +180,11 @@ __device__ void filter(Edges<Id> &edges, const Keep &keep) {
 }
 
 // Reports and drops the edges with bad ids. Where errors are deferred, their results are 0.
-template <typename Id>
-__device__ void drop_offenders(const Pass &pass, int64_t first_slot, Edges<Id> &edges) {
+template <typename Id, typename SlotOf>
+__device__ void drop_offenders(const Pass &pass, Edges<Id> &edges, const SlotOf &slot_of) {
   const hk_csr &graph = pass.job.graph;
   filter(edges, [&](int i) {
-    const int64_t slot = first_slot + i;
+    const int64_t slot = slot_of(i);
     const bool valid = !hk_reads_sources(&pass.job) ||
                        hk_check_id(&pass.faults, &graph.indices, slot, edges.ids(HK_SOURCE)[i]);
     if (graph.edge_ids.data) {
@@ -231,7 +231,15 @@ __device__ void stage_part(const Pass &pass, const hk_stretch &stretch, int part
   }
   if (!stage_rows(pass, stretch, first, edges)) edges.count = 0;
   __syncwarp();
-  if (!__all_sync(kWholeWarp, valid)) drop_offenders(pass, first_slot, edges);
+  if (!__all_sync(kWholeWarp, valid))
+    drop_offenders(pass, edges, [&](int i) { return first_slot + i; });
+}
+
+template <typename Id>
+__device__ void mark_named(const Pass &pass, const Edges<Id> &edges) {
+  if (!pass.named) return;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < edges.count; i += 32) pass.named[edges.ids(HK_EDGE)[i]] = 1;
 }
 
 // Every lane must call it.
@@ -253,10 +261,7 @@ __device__ Edges<Id> stage(const Pass &pass) {
     if (past < edges.capacity) edges.ids(HK_SOURCE)[past] = begin;
     __syncwarp();
   }
-  if (pass.named) {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < edges.count; i += 32) pass.named[edges.ids(HK_EDGE)[i]] = 1;
-  }
+  mark_named(pass, edges);
   return edges;
 }
 

@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//kernels/common",
         "//kernels/message",
+        "//kernels/runs",
         "//kernels/runtime",
     ],
 )
@@ -18,16 +19,39 @@ isa_library(
     deps = [":headers"],
 )
 
+LANES = [
+    "accumulator.cuh",
+    "form.cuh",
+    "lanes.cuh",
+]
+
+cuda_library(
+    name = "by_runs",
+    srcs = ["by_runs.cu"],
+    hdrs = LANES + ["window.cuh"],
+    deps = [":headers"],
+)
+
 cuda_library(
     name = "cuda",
-    srcs = glob(["*.cu"]),
-    hdrs = glob(["*.cuh"]),
-    deps = [":headers"],
+    srcs = ["cuda.cu"],
+    hdrs = LANES + [
+        "reduce.cuh",
+        "tile.cuh",
+    ],
+    deps = [
+        ":by_runs",
+        ":headers",
+    ],
 )
 
 cc_library(
     name = "spmm",
-    srcs = ["cpu.c"],
+    srcs = [
+        "by_rows.c",
+        "by_runs.c",
+        "cpu.c",
+    ],
     visibility = ["//kernels:__pkg__"],
     deps = [
         ":cuda",

@@ -1,4 +1,5 @@
 // g-SpMM on CUDA: chooses the tiles, the slabs and the kind of lane, and launches reduce.cuh.
+#include "kernels/spmm/form.cuh"
 #include "kernels/spmm/reduce.cuh"
 
 namespace hk::spmm {
@@ -21,21 +22,9 @@ struct Schedule {
   int32_t pass_columns;
 };
 
-int columns_per_lane(const hk_spmm_job &job) { return kLaneBytes / hk_real_bytes(job.out.type); }
 int64_t value_bytes(const hk_spmm_job &job) { return job.out.type == HK_F64 ? 8 : 4; }
 int64_t item_bytes(const hk_spmm_job &job) {
   return hk_is_extremum(job.reduce) ? sizeof(uint16_t) : 0;
-}
-
-// The hot lanes keep ids and row pitches in 32 bits.
-hk_form form_of(const hk_spmm_job &job) {
-  const int64_t largest =
-      hk_max(hk_max(job.x.num_rows, job.out.row_bytes), hk_max(job.x.row_bytes, job.w.row_bytes));
-  if (job.out.type == HK_F64 || largest > INT32_MAX) return HK_FORM_GENERAL;
-  const hk_form form = hk_spmm_form(&job, columns_per_lane(job));
-  const bool stages_edges =
-      form == HK_FORM_HEADS || job.op == HK_COPY_RHS || job.graph.edge_ids.data;
-  return stages_edges && job.w.num_rows >= UINT32_MAX ? HK_FORM_GENERAL : form;
 }
 
 // Each slab rereads the ids and the weights, so wide slabs are cheaper. But where sources are read
@@ -170,19 +159,10 @@ hk_status run(hk_context *context, const Schedule &schedule, const Pass &pass) {
                                          : run_passes<Lane, false>(context, schedule, pass);
 }
 
-// Whether every row that the hot lanes read or write is made of aligned 16-byte pieces.
-bool is_packed(const hk_spmm_job &job) {
-  const auto bits = [](const auto &matrix) {
-    return reinterpret_cast<uintptr_t>(matrix.data) | static_cast<uintptr_t>(matrix.row_bytes);
-  };
-  const uintptr_t all =
-      bits(*hk_gathered(&job)) | bits(job.out) | bits(job.arg_u) | bits(job.arg_e);
-  return all % kLaneBytes == 0 && job.out.width % columns_per_lane(job) == 0;
-}
-
 template <hk_real kType>
 hk_status run_hot(hk_context *context, const Schedule &schedule, const Pass &pass, hk_form form) {
-  const bool packed = is_packed(pass.job);
+  const hk_spmm_job &job = pass.job;
+  const bool packed = are_packed(job, *hk_gathered(&job), job.out, job.arg_u, job.arg_e);
   if (form == HK_FORM_GATHER && packed)
     return run<GatherLane<kType, true>>(context, schedule, pass);
   if (packed) return run_passes<HeadLane<kType>, false>(context, schedule, pass);
@@ -196,6 +176,7 @@ hk_status run_hot(hk_context *context, const Schedule &schedule, const Pass &pas
 hk_status hk_spmm_cuda(hk_context *context, const void *data) {
   using namespace hk::spmm;
   const auto &job = *static_cast<const hk_spmm_job *>(data);
+  if (suits_runs(job)) return reduce_by_runs(context, job);
   const Schedule schedule = choose_schedule(job, hk_cuda_device_traits(context));
   Pass pass = {job, context->faults};
   pass.num_tiles = schedule.num_tiles;

@@ -68,11 +68,37 @@ static bool resolve_any(hk_ids ids, int64_t first, int32_t count, const hk_matri
 
 // NOLINTEND(performance-no-int-to-ptr)
 
-// Points at the row of `table` for each slot of the batch; without `ids`, a slot is its own row.
-static bool resolve(const hk_faults *faults, const staged_batch *staged, const hk_ids *ids,
-                    const hk_matrix *table, const char **rows) {
-  const int64_t first = staged->batch->first_slot;
-  const int32_t count = staged->num_slots;
+// A batch's slots are one *span* of the graph's, or one for each run.
+typedef struct span {
+  int64_t first_slot;
+  int32_t at, count;  // within the batch
+} span;
+
+HK_ALWAYS_INLINE int32_t num_spans(const hk_batch *batch) {
+  return batch->runs ? batch->num_rows : 1;
+}
+
+HK_ALWAYS_INLINE span span_of(const hk_batch *batch, int32_t index) {
+  if (!batch->runs) return (span){batch->first_slot, 0, batch->ends[batch->num_rows - 1]};
+  const hk_run_of_slots *run = &batch->runs[index];
+  return (span){run->begin, batch->ends[index] - run->length, run->length};
+}
+
+HK_ALWAYS_INLINE int64_t row_of(const hk_batch *batch, int32_t r) {
+  return batch->runs ? batch->runs[r].row : batch->first_row + r;
+}
+
+// What turns the place of one of row r's slots in the batch into that slot.
+HK_ALWAYS_INLINE int64_t slot_shift(const hk_batch *batch, int32_t r) {
+  const span own = span_of(batch, r);
+  return own.first_slot - own.at;
+}
+
+// Points at the row of `table` for each slot of the span; without `ids`, a slot is its own row.
+static bool resolve_span(const hk_faults *faults, span slots, const hk_ids *ids,
+                         const hk_matrix *table, const char **rows) {
+  const int64_t first = slots.first_slot;
+  const int32_t count = slots.count;
   if (!ids->data) {
     for (int32_t i = 0; i < count; i++) rows[i] = hk_row(table, first + i);
     return true;
@@ -88,21 +114,33 @@ static bool resolve(const hk_faults *faults, const staged_batch *staged, const h
   return false;
 }
 
+static bool resolve(const hk_faults *faults, const staged_batch *staged, const hk_ids *ids,
+                    const hk_matrix *table, const char **rows) {
+  bool valid = true;
+  for (int32_t i = 0; i < num_spans(staged->batch); i++) {
+    const span slots = span_of(staged->batch, i);
+    valid &= resolve_span(faults, slots, ids, table, rows + slots.at);
+  }
+  return valid;
+}
+
 static bool wants_args(const hk_spmm_job *job) { return job->arg_u.data || job->arg_e.data; }
 
 static void stage_labels(staged_batch *staged) {
   const hk_spmm_job *job = staged->job;
   const hk_ids sources = job->graph.indices;
-  const int64_t first = staged->batch->first_slot;
-  const int32_t count = staged->num_slots;
   staged->labels_are_sources =
       job->arg_u.data && !job->arg_e.data && !staged->batch->partial && sources.bound <= INT32_MAX;
-  if (staged->labels_are_sources && !sources.wide && count > 0) {
-    memcpy(staged->labels, (const int32_t *)sources.data + first, count * sizeof(int32_t));
-  } else if (staged->labels_are_sources) {
-    for (int32_t i = 0; i < count; i++) staged->labels[i] = (int32_t)hk_id(&sources, first + i);
-  } else {
-    for (int32_t i = 0; i < count; i++) staged->labels[i] = i;
+  if (!staged->labels_are_sources) {
+    for (int32_t i = 0; i < staged->num_slots; i++) staged->labels[i] = i;
+    return;
+  }
+  for (int32_t s = 0; s < num_spans(staged->batch); s++) {
+    const span slots = span_of(staged->batch, s);
+    int32_t *labels = staged->labels + slots.at;
+    for (int32_t i = 0; i < slots.count; i++) {
+      labels[i] = (int32_t)hk_id(&sources, slots.first_slot + i);
+    }
   }
 }
 
@@ -121,7 +159,7 @@ static bool stage(const hk_faults *faults, const hk_spmm_job *job, hk_form form,
   const hk_ids *gathered_ids = hk_reads_x(job->op) ? &graph->indices : &graph->edge_ids;
   staged->next_ids = (uintptr_t)gathered_ids->data +
                      (batch->first_slot + staged->num_slots) * hk_id_bytes(gathered_ids->wide);
-  if (!gathered_ids->data) staged->next_ids = (uintptr_t)staged->rows;
+  if (!gathered_ids->data || batch->runs) staged->next_ids = (uintptr_t)staged->rows;
   bool valid = resolve(faults, staged, gathered_ids, hk_gathered(job), staged->rows);
   if (hk_reads_x(job->op) && hk_reads_w(job->op) && !has_plain_scales(job, form)) {
     valid &= resolve(faults, staged, &graph->edge_ids, &job->w, staged->w_rows);

@@ -20,6 +20,8 @@ typedef struct hk_batch {
   int64_t first_row, first_slot;
   int32_t num_rows;
   int32_t ends[HK_BATCH_ROWS];  // of each row, from first_slot
+  // If not NULL, the rows are these runs', and lie anywhere.
+  const hk_run_of_slots *runs;
   const hk_partial *partial;
   bool continues;  // `partial` already holds earlier pieces
 } hk_batch;

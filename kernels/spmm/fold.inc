@@ -77,9 +77,10 @@ static void TYPED(add_piece)(const staged_batch *staged, const TYPED(block) * bl
   if (extremum) memcpy(partial->slots + block->column, slots, block->width * sizeof(int64_t));
 }
 
-static void TYPED(store_args)(const staged_batch *staged, const TYPED(block) * block, int64_t row,
+static void TYPED(store_args)(const staged_batch *staged, const TYPED(block) * block, int32_t r,
                               const label *restrict labels) {
   const hk_spmm_job *job = staged->job;
+  const int64_t row = row_of(staged->batch, r);
   const hk_arg_matrix args = job->arg_u;
   const int32_t column = block->column;
   const int32_t width = block->width;
@@ -92,8 +93,8 @@ static void TYPED(store_args)(const staged_batch *staged, const TYPED(block) * b
     }
     return;
   }
-  const int64_t first_slot = staged->batch->first_slot;
-  for (int i = 0; i < width; i++) hk_set_winner(job, row, column + i, first_slot + labels[i]);
+  const int64_t shift = slot_shift(staged->batch, r);
+  for (int i = 0; i < width; i++) hk_set_winner(job, row, column + i, shift + labels[i]);
 }
 
 static void TYPED(store_empty)(const hk_spmm_job *job, const TYPED(block) * block, int64_t row) {
@@ -238,17 +239,18 @@ HK_ALWAYS_INLINE void TYPED(fold_block)(hk_form form, hk_real type, bool extremu
   const bool is_piece = batch->partial != NULL;
   const bool with_args = extremum && wants_args(job);
   const int64_t pitch = job->out.row_bytes;
-  char *const out = hk_row(&job->out, batch->first_row) + block->column * element_bytes;
+  char *const out = job->out.data + block->column * element_bytes;
   const int32_t num_rows = batch->num_rows;
   int64_t begin = 0;
   for (int32_t r = 0; r < num_rows; begin = batch->ends[r++]) {
     const int64_t end = batch->ends[r];
     if (begin == end) {
-      TYPED(store_empty)(job, block, batch->first_row + r);
+      TYPED(store_empty)(job, block, row_of(batch, r));
       continue;
     }
     // Blocks of a wide output are strided, which the hardware's prefetchers follow badly.
-    const int64_t coming = hk_min(r + OUTPUT_ROWS_AHEAD, num_rows - 1) * pitch;
+    const int64_t coming =
+        row_of(batch, (int32_t)hk_min(r + OUTPUT_ROWS_AHEAD, num_rows - 1)) * pitch;
     HK_UNROLLED(line, num_vectors * LANES * element_bytes / LINE_BYTES,
                 __builtin_prefetch(out + coming + (ptrdiff_t)line * LINE_BYTES, 1))
     vector values[SUM_VECTORS];
@@ -264,12 +266,12 @@ HK_ALWAYS_INLINE void TYPED(fold_block)(hk_form form, hk_real type, bool extremu
                        extremum ? (const label *)kept_labels : NULL);
       continue;
     }
+    char *const to = out + row_of(batch, r) * pitch;
     HK_UNROLLED(v, num_vectors,
-                TYPED(hk_vstore)(type, out + r * pitch + (int64_t)v * LANES * element_bytes,
+                TYPED(hk_vstore)(type, to + (int64_t)v * LANES * element_bytes,
                                  TYPED(final_value)(reduce, values[v], end - begin),
                                  v < num_vectors - 1 ? LANES : k.last_count))
-    if (with_args)
-      TYPED(store_args)(staged, block, batch->first_row + r, (const label *)kept_labels);
+    if (with_args) TYPED(store_args)(staged, block, r, (const label *)kept_labels);
   }
 }
 
@@ -364,9 +366,12 @@ static const real *TYPED(stage_scales)(staged_batch *staged) {
   if (job->op != HK_MUL) {
     for (int32_t i = 0; i < count; i++) scales[i] = sign;
   } else if (count > 0 && has_plain_scales(job, HK_FORM_GATHER)) {
-    const real *weights = (const real *)hk_row(&job->w, staged->batch->first_slot);
-    if (sign > 0) return weights;
-    for (int32_t i = 0; i < count; i++) scales[i] = -weights[i];
+    for (int32_t s = 0; s < num_spans(staged->batch); s++) {
+      const span slots = span_of(staged->batch, s);
+      const real *weights = (const real *)hk_row(&job->w, slots.first_slot);
+      if (sign > 0 && !staged->batch->runs) return weights;
+      for (int32_t i = 0; i < slots.count; i++) scales[slots.at + i] = sign * weights[i];
+    }
   } else {
     const hk_real type = job->w.type;
     for (int32_t i = 0; i < count; i++)

@@ -90,21 +90,25 @@ struct RowLane : Columns<kLaneBytes / (kType == HK_F32 ? 4 : 2), kIsPacked> {
     return widen(kType, k % 2 ? pair >> 16 : pair);
   }
 
+  __device__ static uint4 pack(const float (&values)[kWidth]) {
+    uint32_t words[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      if constexpr (kType == HK_F32) {
+        words[i] = __float_as_uint(values[i]);
+      } else {
+        words[i] = hk_narrow_half(kType, values[2 * i]) |
+                   uint32_t{hk_narrow_half(kType, values[2 * i + 1])} << 16;
+      }
+    }
+    return make_uint4(words[0], words[1], words[2], words[3]);
+  }
+
   __device__ void store(const hk_spmm_job &job, uint32_t row, const float (&values)[kWidth]) const {
     char *to = out + uint64_t{row} * static_cast<uint32_t>(job.out.row_bytes);
     if constexpr (kIsPacked) {
-      uint32_t words[4];
-#pragma unroll
-      for (int i = 0; i < 4; i++) {
-        if constexpr (kType == HK_F32) {
-          words[i] = __float_as_uint(values[i]);
-        } else {
-          words[i] = hk_narrow_half(kType, values[2 * i]) |
-                     uint32_t{hk_narrow_half(kType, values[2 * i + 1])} << 16;
-        }
-      }
       // Streaming stores leave the L2 to the rows that are gathered again and again.
-      __stcs(reinterpret_cast<uint4 *>(to), make_uint4(words[0], words[1], words[2], words[3]));
+      __stcs(reinterpret_cast<uint4 *>(to), pack(values));
     } else {
 #pragma unroll
       for (int k = 0; k < kWidth; k++) {

@@ -1,4 +1,4 @@
-// The two CUDA kernels of g-SpMM.
+// The two CUDA kernels of g-SpMM by tiles.
 //
 // reduce_tiles: the block's threads form *groups* of lanes, and each group walks an equal piece of
 // the tile's slots with several loads in flight, straight across the ends of rows. Rows that lie
@@ -9,79 +9,9 @@
 #ifndef HOPKIT_KERNELS_SPMM_REDUCE_CUH
 #define HOPKIT_KERNELS_SPMM_REDUCE_CUH
 
-#include <cmath>
-
 #include "kernels/spmm/tile.cuh"
 
 namespace hk::spmm {
-
-// A lane's running sum, or its maxima and the slots of the tile that hold them.
-template <typename Real, int kWidth, bool kExtremum>
-struct alignas(16) Accumulator {
-  Real values[kWidth];
-
-  __device__ void start(int) {
-#pragma unroll
-    for (int k = 0; k < kWidth; k++) values[k] = 0;
-  }
-  __device__ void add(int k, Factors<Real> message, int) {
-    values[k] = fma(message.left, message.right, values[k]);
-  }
-  __device__ Accumulator from_lane_above(int distance) const {
-    Accumulator other;
-#pragma unroll
-    for (int k = 0; k < kWidth; k++)
-      other.values[k] = __shfl_down_sync(kWholeWarp, values[k], distance);
-    return other;
-  }
-  __device__ void merge(const Accumulator &later) {
-#pragma unroll
-    for (int k = 0; k < kWidth; k++) values[k] += later.values[k];
-  }
-};
-
-template <typename Real, int kWidth>
-struct alignas(16) Accumulator<Real, kWidth, true> {
-  Real values[kWidth];
-  int slots[kWidth];
-
-  // The first slot is the winner until another beats it, which covers a row of -inf.
-  __device__ void start(int first_slot) {
-#pragma unroll
-    for (int k = 0; k < kWidth; k++) values[k] = -INFINITY, slots[k] = first_slot;
-  }
-  __device__ void keep(int k, Real value, int slot) {
-    const bool wins = HK_BEATS(value, values[k]);
-    values[k] = wins ? value : values[k];
-    slots[k] = wins ? slot : slots[k];
-  }
-  __device__ void add(int k, Factors<Real> message, int slot) {
-    keep(k, message.left * message.right, slot);
-  }
-  __device__ Accumulator from_lane_above(int distance) const {
-    Accumulator other;
-#pragma unroll
-    for (int k = 0; k < kWidth; k++) {
-      other.values[k] = __shfl_down_sync(kWholeWarp, values[k], distance);
-      other.slots[k] = __shfl_down_sync(kWholeWarp, slots[k], distance);
-    }
-    return other;
-  }
-  __device__ void merge(const Accumulator &later) {
-#pragma unroll
-    for (int k = 0; k < kWidth; k++) keep(k, later.values[k], later.slots[k]);
-  }
-};
-
-template <typename T>
-struct alignas(kQuad * sizeof(T) < 16 ? kQuad * sizeof(T) : 16) Quad {
-  T at[kQuad];
-};
-
-template <typename T>
-__device__ Quad<T> quad_at(const T *array, int i) {
-  return *reinterpret_cast<const Quad<T> *>(array + i);
-}
 
 // One thread's share of a block's work.
 template <typename Lane, bool kExtremum>
@@ -101,18 +31,8 @@ struct Reducer {
   __device__ void store_args(const hk_arg_matrix &args, int64_t row,
                              const Arg (&ids)[kWidth]) const {
     if constexpr (Lane::kPacked) {
-      char *to = args.data + row * args.row_bytes + lane.first * hk_id_bytes(args.wide);
 #pragma unroll
-      for (int k = 0; k < kWidth; k += 4) {
-        if (args.wide) {
-          __stcs(reinterpret_cast<longlong2 *>(to) + k / 2, make_longlong2(ids[k], ids[k + 1]));
-          __stcs(reinterpret_cast<longlong2 *>(to) + k / 2 + 1,
-                 make_longlong2(ids[k + 2], ids[k + 3]));
-        } else {
-          __stcs(reinterpret_cast<int4 *>(to) + k / 4,
-                 make_int4(ids[k], ids[k + 1], ids[k + 2], ids[k + 3]));
-        }
-      }
+      for (int k = 0; k < kWidth; k += kQuad) store_packed_args(args, row, lane.first + k, ids + k);
     } else {
 #pragma unroll
       for (int k = 0; k < kWidth; k++) {

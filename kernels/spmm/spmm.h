@@ -2,14 +2,14 @@
 //
 // Halves are widened, combined and reduced in f32, and rounded once. Under max and min the first
 // NaN wins, or else the first of the tied extremes. The order of a sum follows from the shapes, the
-// offsets and the processor (its instruction set, or its L2 size and multiprocessors): not from
-// threads, alignment, id types or a plan.
+// offsets, the processor (its instruction set, or its L2 size and multiprocessors) and a thorough
+// plan: not from threads, alignment, id types or a quick plan.
 #ifndef HOPKIT_KERNELS_SPMM_SPMM_H
 #define HOPKIT_KERNELS_SPMM_SPMM_H
 
 #include "kernels/common/broadcast.h"
 #include "kernels/message/binary.h"
-#include "kernels/message/plan.h"
+#include "kernels/runs/runs.h"
 
 // In the order of the schemas' choices.
 typedef enum hk_reduce { HK_SUM, HK_MEAN, HK_MAX, HK_MIN } hk_reduce;
@@ -35,6 +35,7 @@ typedef struct hk_spmm_job {
   hk_reduce reduce;
   float empty_value;
   hk_plan plan;
+  hk_runs runs;
 } hk_spmm_job;
 
 HK_C_API hk_kernel_fn hk_spmm_cpu;

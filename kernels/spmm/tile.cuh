@@ -5,12 +5,11 @@
 #define HOPKIT_KERNELS_SPMM_TILE_CUH
 
 #include "kernels/message/cuts.cuh"
-#include "kernels/spmm/lanes.cuh"
+#include "kernels/spmm/accumulator.cuh"
 
 namespace hk::spmm {
 
 constexpr int kThreads = 256;
-constexpr int kQuad = 4;  // slots that a lane reads from shared memory at once
 
 // A row that starts in a tile and runs past its end.
 struct alignas(16) Span {

@@ -108,7 +108,7 @@ static hk_status sddmm_csr(hk_frame *frame) {
   HK_TRY(read_operand(frame, right, graph, &job.rhs));
   HK_TRY(check_types(frame, &job));
   if (is_dot) HK_TRY(read_depth(frame, &job));
-  HK_TRY(hk_input_plan(frame, PLAN, graph, &job.plan, &(hk_runs){0}));
+  HK_TRY(hk_input_plan(frame, PLAN, graph, &job.plan, &job.runs));
 
   hk_shape shape = {0};
   HK_TRY(count_edges(frame, &job, &shape.extents[0]));

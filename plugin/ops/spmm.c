@@ -104,7 +104,7 @@ static hk_status spmm_csr(hk_frame *frame) {
   HK_TRY(hk_input_csr(frame, HK_INDPTR, HK_INDICES, graph));
   HK_TRY(
       read_operands(frame, HK_AFTER_CSR, &graph->indptr, &graph->indices, &graph->edge_ids, &job));
-  HK_TRY(hk_input_plan(frame, HK_AFTER_CSR + PLAN, graph, &job.plan, &(hk_runs){0}));
+  HK_TRY(hk_input_plan(frame, HK_AFTER_CSR + PLAN, graph, &job.plan, &job.runs));
   HK_TRY(make_results(frame, HK_AFTER_CSR, graph->indptr.wide, graph->indices.wide, &job));
   return hk_run(frame, HK_KERNELS(hk_spmm), &job);
 }
@@ -133,27 +133,3 @@ HK_REGISTER_OP(spmm_coo, .name = "spmm.coo", .flags = HK_OP_EVERYWHERE,
                    "spmm.csr on an edge list. It sorts on every call: convert a graph that is "
                    "used twice with graph.coo_to_csr.",
                HK_PARAMS(coo_params), HK_RESULTS(message_results))
-
-static const hk_param plan_params[] = {
-    HK_CSR_PARAMS,
-    HK_NUM_COLS_PARAM,
-    HK_CHOICE_PARAM("effort", "quick", "quick", "How hard to look for a good schedule."),
-};
-static const hk_param plan_results[] = {
-    HK_TENSOR_PARAM("plan", "uint8", 0, "Bytes with no pointers in them, valid on every device."),
-};
-
-static hk_status spmm_plan(hk_frame *frame) {
-  hk_check_job check = {0};
-  HK_TRY(hk_input_sized_csr(frame, &check.graph));
-  void *bytes = NULL;
-  const DLDataType byte = {kDLUInt, 8, 1};
-  HK_TRY(hk_result_vector(frame, 0, byte, hk_plan_bytes(&check.graph), &bytes));
-  HK_TRY(hk_run(frame, HK_KERNELS(hk_graph_check), &check));
-  return hk_run(frame, HK_KERNELS(hk_make_plan), &(hk_plan_job){check.graph, {bytes, 0}});
-}
-HK_REGISTER_OP(spmm_plan, .name = "spmm.plan", .flags = HK_OP_EVERYWHERE,
-               .doc =
-                   "Checks a graph and divides its work once, for any number of spmm.csr calls "
-                   "of any width and type.",
-               HK_PARAMS(plan_params), HK_RESULTS(plan_results))

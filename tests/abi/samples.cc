@@ -113,8 +113,10 @@ std::vector<Sample> AttentionSamples(const Graph &graph, DLDataType ids) {
   const auto backward = [](const Args &args) {
     return AttentionBackwardArgs(args, RunOn(kDLCPU, AttentionOp(args), args).results);
   };
-  const auto planned = [&](const char *op, const Args &args, const std::string &prefix) {
-    const Args csr = {{"indptr", args[prefix + "indptr"]},
+  const auto planned = [&](const char *op, const Args &args, const std::string &prefix,
+                           const char *effort = "quick") {
+    const Args csr = {{"effort", effort},
+                      {"indptr", args[prefix + "indptr"]},
                       {"indices", args[prefix + "indices"]},
                       {"num_cols", graph.num_cols}};
     const Array plan = RunOn(kDLCPU, "spmm.plan", csr)["plan"];
@@ -129,9 +131,9 @@ std::vector<Sample> AttentionSamples(const Graph &graph, DLDataType ids) {
   return {
       planned("attention.dot", dot, ""),
       planned("attention.dot.backward", backward(dot), ""),
-      planned("attention.dot.backward", backward(plain_dot), "back_"),
+      planned("attention.dot.backward", backward(plain_dot), "back_", "thorough"),
       {"attention.gat", plain_gat},
-      planned("attention.gat", gat, ""),
+      planned("attention.gat", gat, "", "thorough"),
       planned("attention.gat.backward", backward(gat), ""),
   };
 }
@@ -141,6 +143,8 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   const Graph graph = SampleGraph(set == SampleSet::kLarge ? 16000 : 400);
   const Args csr = PlanArgs(graph, ids, ids);
   const Array plan = RunOn(kDLCPU, "spmm.plan", csr)["plan"];
+  const Args thorough = csr.With("effort", "thorough");
+  const Array thorough_plan = RunOn(kDLCPU, "spmm.plan", thorough)["plan"];
   const Array edge_ids = Ids(Random(1).Permutation(graph.num_slots()), ids);
   const Array ones = Floats(FloatList(graph.num_slots(), 1));
   const Args matched = graph.Csr(ids, ids).With("key", 7);
@@ -174,7 +178,9 @@ std::vector<Sample> MakeSamples(SampleSet set) {
       {"spmm.csr", CsrArgs(graph, sum)},
       {"spmm.csr", CsrArgs(graph, max)},
       {"spmm.csr", CsrArgs(graph, sum).With("plan", plan), {}, "plan"},
+      {"spmm.csr", CsrArgs(graph, sum).With("plan", thorough_plan), {}, "plan"},
       {"spmm.plan", csr},
+      {"spmm.plan", thorough},
   };
   // Samplers do more for each edge, and divide their work sooner.
   const Graph sampled = set == SampleSet::kLarge ? SampleGraph(4000) : graph;

@@ -97,6 +97,19 @@ Graph Skewed(int64_t num_rows, int64_t mean_degree, int64_t num_cols, uint64_t s
   return FromDegrees(name, degrees, num_cols, seed);
 }
 
+Graph WithCommunities(Graph graph, int64_t num_communities) {
+  Random random(num_communities);
+  const IdList rows = graph.Rows();
+  graph.name += ", in communities";
+  graph.num_cols = graph.num_rows();
+  for (size_t slot = 0; slot < rows.size(); slot++) {
+    const int64_t member = random.Below(graph.num_cols / num_communities) * num_communities;
+    graph.indices[slot] = random.Below(10) == 0 ? random.Below(graph.num_cols)
+                                                : member + rows[slot] % num_communities;
+  }
+  return graph;
+}
+
 Graph Padded(Graph graph, int64_t num_extra_slots) {
   graph.name += ", padded";
   const int64_t invalid[] = {-1, INT32_MAX, INT32_MIN, graph.num_cols};

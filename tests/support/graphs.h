@@ -34,6 +34,9 @@ Graph FromDegrees(const std::string &name, const IdList &degrees, int64_t num_co
                   uint64_t seed = 1);
 // Heavy-tailed degrees, with some empty rows.
 Graph Skewed(int64_t num_rows, int64_t mean_degree, int64_t num_cols, uint64_t seed = 1);
+// The rows of `graph` as a square one, with nine in ten sources from the row's own community. Row
+// r's is r % num_communities, so neighbouring rows have nothing in common.
+Graph WithCommunities(Graph graph, int64_t num_communities);
 // The same graph with slots past the end of indptr, none holding a valid id.
 Graph Padded(Graph graph, int64_t num_extra_slots);
 // Each edge also stored the other way, in unsorted rows. `graph` must be square.
