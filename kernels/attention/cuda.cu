@@ -4,12 +4,12 @@
 namespace hk::attention {
 namespace {
 
-// Measured on an H100.
+// Estimates for an H100.
 constexpr int kMinReuse = 64;          // slots for each gathered row
 constexpr int kNarrowSlabBytes = 128;  // of a row, where the rows overflow the L2
-constexpr int kWideSlabBytes = 1024;
-constexpr int kSplitSlots = 16;  // of a row of the mean length, for each split
-constexpr int kTurnItems = 32;   // rows and slots that make a team worth launching
+constexpr int kWideSlabBytes = 1024;   // no limit
+constexpr int kSplitSlots = 16;        // of a row of the mean length, for each split
+constexpr int kTurnItems = 32;         // rows and slots that make a team worth launching
 constexpr int kMaxGridHeight = 65535;
 
 int log2_from(int64_t count, int most) {

@@ -7,7 +7,7 @@
 
 namespace hk::attention {
 
-// Measured on an H100.
+// The resident warps are the most at which the f32 kernels for sm_90 spill little or nothing.
 constexpr int kWarps = 1;
 constexpr int kResidentGatWarps = 28, kResidentDotWarps = 20, kResidentOtherWarps = 16;
 

@@ -350,7 +350,7 @@ TEST_P(Attention, BitsDoNotDependOnThePlanOrTheSchedule) {
        {SmallGraph(), Skewed(3000, 20, 2000), Padded(FromDegrees("", {}, 5), 4)}) {
     ForEachCall(graph, {4, 8, 8, kFloat32, 0.25}, [](const std::string &op, const Args &args) {
       const Outcome plain = Run(op, args);
-      for (const char *effort : {"quick" /*THOROUGH*/}) {
+      for (const char *effort : {"quick", "thorough"}) {
         EXPECT_TRUE(SameBits(Run(op, Planned(args, effort)), plain)) << effort;
       }
       for (Host::Schedule schedule : {Host::kInReverse, Host::kOnThreads}) {
@@ -366,7 +366,7 @@ TEST_P(Attention, BitsDoNotDependOnThePlanOrTheSchedule) {
 
 TEST_P(Attention, RefusesADamagedPlan) {
   ForEachCall(SmallGraph(), {2, 4, 4}, [](const std::string &op, const Args &args) {
-    for (const char *effort : {"quick" /*THOROUGH*/}) {
+    for (const char *effort : {"quick", "thorough"}) {
       const Args planned = Planned(args, effort);
       for (const char *name : {"plan", "back_plan"}) {
         if (!planned.Has(name)) continue;
