@@ -11,11 +11,8 @@ typedef struct hk_dropout {
   bool is_on;
 } hk_dropout;
 
-enum { HK_DRAW_DROPOUT = 5 };  // an hk_purpose
-
 HK_SHARED uint64_t hk_dropout_stream(const hk_dropout *dropout) {
-  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
-  return hk_stream(hk_load_key(&dropout->key), (hk_purpose)HK_DRAW_DROPOUT, 0);
+  return hk_stream(hk_load_key(&dropout->key), HK_DRAW_DROPOUT, 0);
 }
 
 // Bit i says whether the edge keeps head 4 * quad + i.

@@ -10,6 +10,7 @@ typedef enum hk_purpose {
   HK_DRAW_NEIGHBORS = 2,
   HK_DRAW_WALKS = 3,
   HK_DRAW_MATCHING = 4,
+  HK_DRAW_DROPOUT = 5,
 } hk_purpose;
 
 // The key of one stream of draws. Hashing keeps (key, layer + 1) apart from (key + 1, layer).

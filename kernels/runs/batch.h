@@ -39,7 +39,7 @@ HK_ALWAYS_INLINE void hk_add_to_batch(hk_run_batch *batch, const hk_csr *graph,
 // caches: of all the sources, and of those that one row gathers.
 static inline bool hk_order_pays(const hk_csr *graph, const hk_runs *runs,
                                  const hk_matrix *sources) {
-  enum { LEAST_BYTES = 12 << 20, LEAST_ROW_BYTES = 2 << 10 };
+  enum { LEAST_BYTES = 12 << 20, LEAST_ROW_BYTES = 3 << 10 };
   if (!runs->list || graph->num_rows == 0) return false;
   const double percent = (double)hk_plan_word(runs->list, HK_GAIN_WORD);
   const double kept = percent / 100 * (double)(sources->width * hk_real_bytes(sources->type));
