@@ -189,6 +189,23 @@ def test_format_1_opens():
     assert pickle.dumps(Graph.from_csr(**GRAPH), 2).startswith(b"\x80\x02chopkit\nGraph\n")
 
 
+@pytest.mark.parametrize("checked", [True, False])
+def test_format_1_opens_whole(checked):
+    edge_ids = np.array(ORDER, np.int32)
+    graph = pickle.loads(stored(edge_ids=edge_ids, num_cols=5, checked=checked))
+    assert graph.shape == (3, 5) and (graph._plan is not None) == checked
+    for name, array in (GRAPH | {"edge_ids": edge_ids}).items():
+        found = getattr(graph, name)
+        assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())
+
+
+def test_a_pickle_holds_its_format_and_plain_arrays_and_no_plan():
+    state = Graph.from_csr(**GRAPH).with_thorough_plan().__getstate__()
+    assert all(state.pop(name) is array for name, array in GRAPH.items())
+    plain = {"edge_ids": None, "num_cols": 3, "checked": True, "effort": "thorough"}
+    assert state == {"format": 1, **plain}
+
+
 def test_a_damaged_or_newer_pickle_is_refused():
     with pytest.raises(IndexError, match="indices"):
         pickle.loads(stored(num_cols=2))

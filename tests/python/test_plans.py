@@ -74,6 +74,49 @@ def test_the_plan_survives_moving_and_pickling(host):
         assert_thorough(other.transpose())
 
 
+def of_another_release(plan):
+    assert plan[:6].tobytes() == b"hkplan"
+    return np.concatenate([np.frombuffer(b"hkplan00", np.uint8), plan[8:]])
+
+
+def with_every_planned_op():
+    """Each op that takes a plan, and its other arguments. The graph is its own transpose."""
+    graph = Graph.from_coo(np.concatenate([ROWS, COLS]), np.concatenate([COLS, ROWS]))
+    csr = {"indptr": graph.indptr, "indices": graph.indices}
+    gat = csr | {"x": X, "src_scores": X.sum(2), "dst_scores": X.sum(2)}
+    dot = csr | {"q": X, "k": X, "v": X}
+    saved = {"out": X, "log_sum": X.sum(2), "grad": X}
+    return graph, {
+        "attention.dot": dot,
+        "attention.dot.backward": dot | saved | {f"back_{name}": csr[name] for name in csr},
+        "attention.gat": gat,
+        "attention.gat.backward": gat
+        | saved
+        | vars(hopkit.call("attention.gat", **gat, return_tangent=True)),
+        "sddmm.csr": csr | {"lhs": X, "rhs": X},
+        "spmm.csr": csr | {"x": X},
+    }
+
+
+@on("numpy", "torch-cuda")
+@pytest.mark.parametrize("effort", ["quick", "thorough"])
+def test_every_op_refuses_a_plan_of_another_release(host, effort):
+    graph, calls = with_every_planned_op()
+    plan = plan_of(graph, effort)
+    for op in hopkit.ops():
+        for name in (p.name for p in hopkit.schema(op).params if p.name.endswith("plan")):
+            host.call(op, **calls[op], **{name: plan})
+            with pytest.raises(ValueError, match=rf"{op}: {name}\b"):
+                host.call(op, **calls[op], **{name: of_another_release(plan)})
+
+
+@pytest.mark.parametrize("effort", ["quick", "thorough"])
+def test_a_graph_from_another_release_gets_a_new_plan(effort):
+    graph = Graph.from_coo(ROWS, COLS)._planned(effort)
+    graph._plan = of_another_release(graph._plan)
+    assert_array_equal(pickle.loads(pickle.dumps(graph))._plan, plan_of(graph, effort))
+
+
 def test_an_unchecked_graph_is_checked_first():
     graph = Graph.from_csr([0, 2], [0, 0], edge_ids=[1, 1], check=False)
     with pytest.raises(ValueError, match="twice"):
