@@ -1,3 +1,5 @@
+load("//bazel:headers.bzl", "headers_of")
+
 cc_library(
     name = "bridge",
     hdrs = ["bridge.h"],
@@ -40,6 +42,11 @@ SOURCES = glob([
     "hopkit/*.pyi",
 ]) + ["hopkit/py.typed"]
 
+headers_of(
+    name = "headers",
+    library = "//include",
+)
+
 # bazel-bin/python/package/hopkit: the package as it is installed, ready to import.
 genrule(
     name = "package",
@@ -47,11 +54,15 @@ genrule(
         ":_core.abi3.so",
         ":libhopkit_xla.so",
         "//:libhopkit.so",
+        ":headers",
     ],
     outs = ["package/" + source for source in SOURCES] + [
         "package/hopkit/_core.abi3.so",
         "package/hopkit/libhopkit_xla.so",
         "package/hopkit/libhopkit.so",
+        "package/hopkit/include/dlpack/dlpack.h",
+        "package/hopkit/include/hopkit/hopkit.h",
+        "package/hopkit/include/hopkit/host.h",
     ],
     cmd = "set -- $(OUTS); for source in $(SRCS); do cp $$source $$1; shift; done",
     visibility = ["//visibility:public"],

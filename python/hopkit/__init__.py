@@ -62,6 +62,7 @@ __all__ = [
     "edge_softmax",
     "gat_attention",
     "get_num_threads",
+    "include_path",
     "infer",
     "is_strict",
     "library_path",
@@ -96,6 +97,11 @@ def __getattr__(name: str) -> object:
 def library_path() -> str:
     """The plugin's file, for a host that wants to dlopen it."""
     return LIBRARY_PATH
+
+
+def include_path() -> str:
+    """The folder that holds hopkit/hopkit.h and dlpack/dlpack.h, to compile a plugin or a host."""
+    return os.path.join(os.path.dirname(LIBRARY_PATH), "include")
 
 
 def set_num_threads(n: int | None) -> None:
