@@ -8,15 +8,23 @@ _GENCODE = [
     "-gencode=arch=compute_90,code=[sm_90,compute_90]",
 ]
 
+# The PTX stays that of 9.0, which also serves the GPUs between 9.0 and 12.0. Needs CUDA 12.8.
+_RELEASE_GENCODE = _GENCODE + [
+    "-gencode=arch=compute_75,code=sm_75",
+    "-gencode=arch=compute_120,code=sm_120",
+    "--compress-mode=size",
+]
+
 def _cuda_objects_impl(ctx):
     cc = cc_common.merge_compilation_contexts(
         compilation_contexts = [d[CcInfo].compilation_context for d in ctx.attr.deps],
     )
+    gencode = _RELEASE_GENCODE if ctx.var.get("gpus") == "all" else _GENCODE
     objects = []
     for src in ctx.files.srcs:
         obj = ctx.actions.declare_file("_cuda/%s/%s.pic.o" % (ctx.label.name, src.basename))
         args = ctx.actions.args()
-        args.add_all(["-c", src, "-o", obj, "-std=c++17", "-O3", "-I.", "-DCCCL_DISABLE_NVTX"] + _GENCODE)
+        args.add_all(["-c", src, "-o", obj, "-std=c++17", "-O3", "-I.", "-DCCCL_DISABLE_NVTX"] + gencode)
 
         # Every fused multiply-add is written out, so that equal source gives equal bits.
         args.add("--fmad=false")

@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -32,7 +33,8 @@ PROJECT = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["pro
 VERSION = Path("VERSION").read_text(encoding="utf-8").strip()
 STEM = f"{PROJECT['name']}-{VERSION}"
 DIST_INFO = f"{STEM}.dist-info"
-TAG = "cp310-abi3-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+PLATFORM = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+TAG = f"cp310-abi3-{PLATFORM}"
 
 
 def _metadata() -> bytes:
@@ -66,14 +68,16 @@ def _bazel() -> list[str]:
     return ["bash", "dev", "bazel"]
 
 
-def _package() -> dict[str, bytes]:
+def build_package(*flags: str) -> dict[str, bytes]:
+    """The files of the package, by path, from a fresh build with these further Bazel flags."""
     if sys.platform != "linux" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise SystemExit("hopkit needs Linux and a CPython with the GIL")
     with tempfile.TemporaryDirectory(prefix="hopkit-build-") as scratch:
         # --batch starts no server, so nothing outlives the scratch folder.
         startup = ["--batch", f"--output_base={scratch}/base"]
         options = [f"--symlink_prefix={scratch}/", "--linkopt=-Wl,--strip-all", "--curses=no"]
-        status = subprocess.call([*_bazel(), *startup, "build", *options, "//python:package"])
+        command = [*_bazel(), *startup, "build", *options, *flags, "//python:package"]
+        status = subprocess.call(command)
         if status != 0:
             raise SystemExit(status)  # the reason has been printed, and a traceback would bury it
         root = Path(scratch, "bin/python/package")
@@ -100,18 +104,26 @@ def prepare_metadata_for_build_wheel(
     return DIST_INFO
 
 
-def build_wheel(
-    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
-) -> str:
-    files = _package() | _dist_info()
+def mode_of(name: str) -> int:
+    return 0o755 if name.endswith(".so") else 0o644
+
+
+def write_wheel(wheel_directory: str, package: dict[str, bytes]) -> str:
+    files = package | _dist_info()
     files[f"{DIST_INFO}/RECORD"] = _record(files)
     filename = f"{STEM}-{TAG}.whl"
     with zipfile.ZipFile(Path(wheel_directory, filename), "w") as wheel:
         for name, data in files.items():
             entry = zipfile.ZipInfo(name)  # with a fixed date, so that equal builds are equal files
-            entry.external_attr = (0o100755 if name.endswith(".so") else 0o100644) << 16
+            entry.external_attr = (stat.S_IFREG | mode_of(name)) << 16
             wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return filename
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
+) -> str:
+    return write_wheel(wheel_directory, build_package())
 
 
 def _without_caches_or_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
