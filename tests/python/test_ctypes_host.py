@@ -33,7 +33,7 @@ def test_the_structs_have_the_sizes_in_the_manual(plugin):
 
 
 def test_schemas_are_data(plugin):
-    listed = re.findall(r"^\| `(\w+\.[\w.]+)` \|", (DOCS / "ops.md").read_text(), re.M)
+    listed = re.findall(r"^## (.*)", (DOCS / "reference.md").read_text(), re.M)
     assert [op.name.decode() for op in plugin.ops()] == sorted(listed)
     op = plugin.raw.find(b"spmm.csr").contents
     reduce = next(param for param in op.params[: op.num_params] if param.name == b"reduce")

@@ -1,6 +1,8 @@
 """The manual says what the product does."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,15 @@ def test_the_example_prints_what_it_says(page, capsys):
     assert capsys.readouterr().out == example.rpartition("  # ")[2]
 
 
-def test_every_op_is_in_the_manual():
-    listed = re.findall(r"^\| `(\w+\.[\w.]+)` \|", (ROOT / "docs/ops.md").read_text(), re.M)
-    assert sorted(listed) == list(hopkit.ops())
+def test_the_tutorial_prints_what_it_says(capsys):
+    program = "".join(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    )
+    exec(program, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*  # (.*)", program, re.M)
+
+
+def test_the_op_reference_is_current():
+    page = subprocess.check_output([sys.executable, ROOT / "tools/op_reference.py"], text=True)
+    assert re.findall(r"^## (.*)", page, re.M) == hopkit.ops()
+    assert (ROOT / "docs/reference.md").read_text() == page, "its top says how to regenerate it"
