@@ -27,7 +27,7 @@ typedef struct search {
   hk_bid best;   // that would be accepted
 } search;
 
-// A party's searches, and their edges whose offers are yet to be looked up.
+// A party's searches, and their edges whose offers are on their way into the cache.
 typedef struct shortlist {
   search rows[HK_PARTY_SIZE];
   int count;
@@ -110,9 +110,6 @@ HK_ALWAYS_INLINE uint32_t guess_bar(const hk_auction *auction, bool plain, const
 // Empties the list into its rows' best bids.
 HK_ALWAYS_INLINE void weigh(const hk_auction *auction, hk_order order, shortlist *list) {
   const int count = list->count;
-#if HK_VECTOR_BYTES == 64  // list_short_row prefetches nothing
-  for (int i = 0; i < count; i++) __builtin_prefetch(&auction->offers[list->ends[i]]);
-#endif
   for (int i = 0; i < count; i++) {
     const hk_bid bid = {(uint64_t)list->grades[i] << 32 | list->ties[i],
                         order.exact ? list->weights[i] : 0};
@@ -174,7 +171,7 @@ HK_ALWAYS_INLINE __m512i load_ends(const hk_ids *indices, int64_t first, __mmask
   return _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
 
-// The same as list_row, with no loop whose end could be mispredicted. It takes plain weights, and
+// The same as list_row, without a branch for each edge. It takes plain weights, and
 // does nothing and returns false unless the row fits a vector and has no NaN.
 HK_ALWAYS_INLINE bool list_short_row(const hk_auction *auction, hk_order order, int owner,
                                      shortlist *list) {
@@ -201,6 +198,9 @@ HK_ALWAYS_INLINE bool list_short_row(const hk_auction *auction, hk_order order, 
     list->ties[at + i] = hk_shuffled(order.ties, u + ends[i]);
   }
   list->count += __builtin_popcount(kept);
+  for (int64_t i = at; i < list->count; i += 4) {  // past the count, the ends are 0
+    HK_UNROLLED(j, 4, __builtin_prefetch(&auction->offers[list->ends[i + j]]))
+  }
   if (list->count > MOST_WAITING) weigh(auction, order, list);
   return true;
 }
