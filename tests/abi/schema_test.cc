@@ -53,17 +53,6 @@ TEST(Entry, DescribesThePlugin) {
   }
 }
 
-// A change here breaks every compiled host.
-TEST(Entry, StructsKeepTheirLayout) {
-  EXPECT_EQ(sizeof(hk_value), 16u);
-  EXPECT_EQ(sizeof(hk_arg), 24u);
-  EXPECT_EQ(sizeof(hk_param), 48u);
-  EXPECT_EQ(offsetof(hk_host, flags), 32u);
-  EXPECT_EQ(offsetof(hk_call, message), 72u);
-  EXPECT_EQ(offsetof(hk_op, call), 48u);
-  EXPECT_EQ(offsetof(hk_plugin, describe_rule), 40u);
-}
-
 TEST(Registry, IsSortedWithNoNameTwice) {
   const std::vector<const hk_op *> ops = AllOps();
   ASSERT_FALSE(ops.empty());

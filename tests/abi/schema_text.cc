@@ -26,8 +26,8 @@ void WriteParam(std::ostream &out, const char *role, const hk_param &param) {
   if (fallback.kind == HK_INT) out << " = " << fallback.as.i;
   if (fallback.kind == HK_FLOAT) out << " = " << fallback.as.f;
   if (fallback.kind == HK_STRING) out << " = " << fallback.as.s;
-  const std::string flags =
-      BitNames(param.flags, {"optional", "on_host", "mutated", "data_sized", "any_device"}, ", ");
+  const std::string flags = BitNames(
+      param.flags, {"optional", "on_host", "mutated", "data_sized", "any_device", "bits"}, ", ");
   out << (flags.empty() ? "" : " [" + flags + "]") << "\n";
 }
 
