@@ -6,6 +6,7 @@
 
 #include "kernels/attention/rows.h"
 #include "kernels/message/plan_cpu.h"
+#include "kernels/runs/batch.h"
 #include "kernels/runtime/offsets.h"
 
 enum {
@@ -97,6 +98,13 @@ hk_status hk_attention_cpu(hk_context *context, const void *data) {
     hk_parallel_ranges(context, count, hk_ceil_div(TURN_VALUES, item_cost(last)),
                        self.kernels->take_notes, &self.state);
   }
-  for (int i = 0; i < job->num_passes; i++) HK_TRY(run_pass(context, &job->passes[i], &self));
+  for (int i = 0; i < job->num_passes; i++) {
+    hk_attention_pass pass = job->passes[i];
+    hk_runs_job *work = &pass.work;
+    if (!hk_order_pays(&work->graph, &work->runs, &pass.values)) {
+      work->runs = hk_unplanned_runs(&work->graph);
+    }
+    HK_TRY(run_pass(context, &pass, &self));
+  }
   return HK_OK;
 }

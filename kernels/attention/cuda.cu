@@ -46,7 +46,7 @@ Geometry choose_geometry(const hk_attention_pass &pass, const hk_cuda_traits &de
 }
 
 bool is_narrow(const hk_matrix &matrix) {
-  return hk_max(matrix.num_rows, matrix.row_bytes) <= INT32_MAX && matrix.row_bytes >= 0;
+  return hk_max(matrix.num_rows, matrix.row_bytes) <= INT32_MAX;
 }
 
 bool is_packed(const hk_attention_job &job) {

@@ -4,6 +4,7 @@
 
 #include "kernels/attention/walkers.cuh"
 #include "kernels/message/cuts.cuh"
+#include "kernels/runtime/warp.cuh"
 
 namespace hk::attention {
 
@@ -22,7 +23,7 @@ constexpr int resident_warps() {
 template <typename Id>
 struct Stage {
   Four<Id> ids[32];
-  Four<uint32_t> kept[32];
+  alignas(Four<uint32_t>) uint32_t kept[32 * 4];
   hk_run_of_slots runs[32];
   uint64_t dropout_stream;
 };
@@ -99,14 +100,14 @@ __device__ void walk_run(const Pass &pass, Stage<typename Walker::Id> &stage, in
     if (is_bad) report_ids(pass.faults, indices, own_first, min(own_count, 4));
     if (pass.dropout.is_on) {
       stage_kept(pass, stage.dropout_stream, first_head, first + member, count - member, team_lanes,
-                 stage.kept[first_lane].of + member);
+                 stage.kept + 4 * first_lane + member);
     }
     __syncwarp();
     const int own_step = first_lane + (member >> geometry.log2_slab_lanes);
     const int num_steps = min((longest - done + 3) / 4, team_lanes);
 #pragma unroll 1
     for (int step = 0; step < num_steps; step += num_splits) {
-      walker.add({stage.ids[own_step + step], &stage.kept[own_step + step], head_bit});
+      walker.add({stage.ids[own_step + step], stage.kept + 4 * (own_step + step), head_bit});
     }
   }
 }
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(32 * kWarps, resident_warps<Walker>() / kWarps
 #pragma unroll 1
   for (int dealt = 0; dealt < geometry.runs_per_warp; dealt += 32 >> geometry.log2_team_lanes) {
     const hk_run_of_slots &run = stage.runs[dealt + (lane() >> geometry.log2_team_lanes)];
-    const int longest = __reduce_max_sync(kWholeWarp, run.length);
+    const int longest = warp_fold<Fold::kMax>(run.length);
     typename Walker::Real scalar = 0;
 #pragma unroll 1
     for (int32_t chunk = 0; chunk < geometry.num_chunks; chunk++) {

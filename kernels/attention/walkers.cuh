@@ -24,7 +24,8 @@ struct Step {
     __syncwarp();
     Four<Real> factors = {1, 1, 1, 1};
     if (pass.dropout.is_on) {
-      const Four<uint32_t> heads = *kept;
+      Four<uint32_t> heads;
+      memcpy(&heads, __builtin_assume_aligned(kept, alignof(Four<uint32_t>)), sizeof heads);
       HK_EACH_EDGE(e) factors[e] = heads[e] & head_bit ? static_cast<Real>(pass.kept_scale) : 0;
       __syncwarp();
     }
@@ -32,7 +33,7 @@ struct Step {
   }
 
   Four<Id> ids;
-  const Four<uint32_t> *kept;  // for each edge, the heads that dropout keeps
+  const uint32_t *kept;  // for each edge, the heads that dropout keeps
   uint32_t head_bit;
 };
 

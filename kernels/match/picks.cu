@@ -2,6 +2,7 @@
 // passed a few paired neighbours gets its warp's help.
 #include "kernels/match/labels.cuh"
 #include "kernels/match/picks.h"
+#include "kernels/runtime/warp.cuh"
 
 namespace {
 
@@ -35,7 +36,7 @@ __device__ int find_stop(const hk_picking &picking, uint32_t u, const hk_tour &t
     const bool valid = hk_in_range(ids[j], indices.bound);
     if (!valid | hk_is_free(&picking, u, valid ? ids[j] : u)) stop = j * kLanes + own;
   }
-  return kLanes == 1 ? stop : __reduce_min_sync(kWholeWarp, stop);
+  return kLanes == 1 ? stop : warp_fold<Fold::kMin>(stop);
 }
 
 // The step at which u stops. The whole warp must call it.

@@ -4,6 +4,7 @@
 
 #include "kernels/match/suitor.h"
 #include "kernels/runtime/launch.cuh"
+#include "kernels/runtime/warp.cuh"
 
 namespace hk::match {
 
@@ -87,7 +88,7 @@ __device__ void load_edges(const hk_auction &auction, hk_bidder bidder, int64_t 
 template <int kLanes>
 __device__ uint32_t team_max(uint32_t value) {
   if constexpr (kLanes == 32) {
-    return __reduce_max_sync(kWholeWarp, value);
+    return warp_fold<Fold::kMax>(value);
   } else {
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2) {

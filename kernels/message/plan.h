@@ -47,7 +47,10 @@ HK_SHARED int64_t hk_plan_bytes(const hk_csr *graph) {
 
 // A tensor of bytes may start anywhere.
 HK_SHARED int64_t hk_plan_word(const char *bytes, int64_t index) {
-  if ((uintptr_t)bytes % sizeof(int64_t) == 0) return ((const int64_t *)bytes)[index];
+#ifdef __CUDA_ARCH__
+  // nvcc would merge a plain load with the one below, and read every word a byte at a time.
+  if ((uintptr_t)bytes % sizeof(int64_t) == 0) return __ldca((const long long *)bytes + index);
+#endif
   int64_t word;
   memcpy(&word, bytes + index * sizeof word, sizeof word);
   return word;

@@ -10,9 +10,15 @@ HK_SHARED hk_run_of_slots hk_numbered_run(const hk_planner *p, int64_t number) {
   return hk_unplanned_run(&p->unheard, &p->graph, &p->runs, number);
 }
 
+// A hub's runs would fill windows of their own with many times the usual work, so they are spread.
+HK_SHARED uint32_t hk_place_of_run(const hk_planner *p, hk_run_of_slots run) {
+  if (run.row < 0) return (uint32_t)p->graph.num_rows;
+  if (run.is_first || !hk_is_hub(&p->graph, run.row)) return p->place[run.row];
+  return (uint32_t)hk_scale_bits((uint32_t)hk_hash(0, run.begin), p->graph.num_rows);
+}
+
 HK_SHARED void hk_key_by_place(const hk_planner *p, int64_t number) {
-  const int64_t row = hk_numbered_run(p, number).row;
-  p->sorted.keys[number] = row < 0 ? (uint32_t)p->graph.num_rows : p->place[row];
+  p->sorted.keys[number] = hk_place_of_run(p, hk_numbered_run(p, number));
   p->sorted.values[number] = (uint32_t)number;
 }
 

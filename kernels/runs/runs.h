@@ -62,7 +62,7 @@ HK_SHARED hk_runs hk_unplanned_runs(const hk_csr *graph) {
   return runs;
 }
 
-// A run's words start at a multiple of their size, so that one load can take both.
+// A run's words start at a multiple of their size, so that they share a sector.
 HK_SHARED int64_t hk_run_list_offset(const hk_csr *graph) {
   return hk_round_up(hk_plan_bytes(graph) + 1, 2 * sizeof(int64_t));
 }

@@ -8,6 +8,7 @@
 #include <cuda/std/array>
 
 #include "kernels/runtime/together.cuh"
+#include "kernels/runtime/warp.cuh"
 #include "kernels/sample/math.h"
 
 namespace hk::sample {
@@ -236,7 +237,7 @@ class Cursor {
       count = __popc(__ballot_sync(kWholeWarp, gap < kStepItems));
       gap_ = __shfl_sync(kWholeWarp, gap, count);
     }
-    HK_IN_FLIGHT(i) heads[i] = __reduce_or_sync(kWholeWarp, heads[i]);
+    HK_IN_FLIGHT(i) heads[i] = warp_fold<Fold::kOr>(heads[i]);
     return heads;
   }
 

@@ -5,6 +5,7 @@
 
 #include <cuda/std/bit>
 
+#include "kernels/runtime/warp.cuh"
 #include "kernels/sample/batch.cuh"
 
 namespace hk::sample {
@@ -19,7 +20,7 @@ struct Sum {
 #pragma unroll
     for (int shift = 0; shift < 64; shift += 27) {
       const uint32_t piece = value >> shift & ((1 << 27) - 1);
-      sum += uint64_t{__reduce_add_sync(kWholeWarp, piece)} << shift;
+      sum += uint64_t{warp_fold<Fold::kSum>(piece)} << shift;
     }
     return sum;
   }
@@ -28,9 +29,9 @@ struct Sum {
 struct Max {
   __device__ static uint64_t of_two(uint64_t a, uint64_t b) { return a > b ? a : b; }
   __device__ static uint64_t of_warp(uint64_t value) {
-    const uint32_t own = value >> 32, high = __reduce_max_sync(kWholeWarp, own);
+    const uint32_t own = value >> 32, high = warp_fold<Fold::kMax>(own);
     const uint32_t low = own == high ? static_cast<uint32_t>(value) : 0;
-    return uint64_t{high} << 32 | __reduce_max_sync(kWholeWarp, low);
+    return uint64_t{high} << 32 | warp_fold<Fold::kMax>(low);
   }
 };
 

@@ -10,6 +10,7 @@ constexpr int kMinReuse = 3, kMinCopiedReuse = 8;  // slots per source
 constexpr int kSparseDegree = 32, kDenseDegree = 128;
 constexpr int kEnoughBlocks = 3;  // for each multiprocessor
 constexpr int kScratchBudgets = 3;
+constexpr int kMaxLog2Parts = 5;
 constexpr int kLineBytes = 128;
 constexpr int kSharedLength = 64;
 constexpr int kMaxSlabsPerPass = 4096;
@@ -32,10 +33,12 @@ __global__ void copy_columns(const hk_matrix x, int32_t first_column, uint32_t r
     const int64_t row = piece / row_pieces;
     const int32_t column = first_column + static_cast<int32_t>(piece - row * row_pieces) * kWidth;
     const Word *from = reinterpret_cast<const Word *>(hk_row(&x, row)) + column;
-    alignas(kLaneBytes) Word words[kWidth];
+    Word words[kWidth];
 #pragma unroll
     for (int k = 0; k < kWidth; k++) words[k] = column + k < x.width ? __ldg(from + k) : 0;
-    copy[piece] = *reinterpret_cast<const uint4 *>(words);
+    uint4 packed;
+    memcpy(&packed, words, sizeof packed);
+    copy[piece] = packed;
   }
 }
 
@@ -48,6 +51,7 @@ __global__ void join_runs(const __grid_constant__ Sweep sweep, int log2_lanes) {
   const hk_spmm_job &job = sweep.job;
   if (sweep.num_balances > 0 && blockIdx.x + 1 == gridDim.x)
     return settle_balance(sweep.faults, sweep.plan(), sweep.num_balances, sweep.balances);
+  if (blockIdx.x == 0) await_previous_kernel();  // or what follows could start before that ends
   const int64_t warp = (int64_t{blockIdx.x} * kJoinThreads + threadIdx.x) / 32;
   const int64_t num_chunks = hk_ceil_div(sweep.num_columns, kQuad << log2_lanes);
   const int64_t stretch = warp / num_chunks;
@@ -117,7 +121,15 @@ Schedule choose_schedule(const hk_spmm_job &job, const hk_cuda_traits &device) {
   const int64_t num_windows = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) * num_slabs;
   if (degree < kSparseDegree || num_windows < kEnoughBlocks * device.num_multiprocessors) {
     schedule.num_threads /= 4;
-    schedule.log2_parts = 2;
+    schedule.log2_parts = 1;
+  }
+  // A block of the longest runs may have twice its share of the work, and no more.
+  const int64_t num_resident =
+      device.num_multiprocessors * kMostWindowThreads / schedule.num_threads;
+  while (schedule.log2_parts < kMaxLog2Parts &&
+         HK_WINDOW_RUNS >> schedule.log2_parts << job.runs.log2_limit >
+             2 * job.graph.num_slots * num_slabs / num_resident) {
+    schedule.log2_parts++;
   }
   return schedule;
 }
@@ -125,7 +137,12 @@ Schedule choose_schedule(const hk_spmm_job &job, const hk_cuda_traits &device) {
 template <hk_real kType, bool kExtremum, int kHeads>
 hk_status gather_kind(hk_context *context, Grid grid, const Sweep &sweep) {
   grid.shared_bytes = window_shared_bytes<kHeads>(sweep, grid.threads);
-  return launch(context, grid, gather_windows<kType, kExtremum, kHeads>, sweep);
+  if constexpr (!kExtremum && kHeads == 1) {
+    const hk_csr &graph = sweep.job.graph;
+    if (!graph.indices.wide && !graph.edge_ids.data)
+      return launch(context, grid, gather_windows<kType, false, 1, true>, sweep);
+  }
+  return launch(context, grid, gather_windows<kType, kExtremum, kHeads, false>, sweep);
 }
 
 template <hk_real kType>
@@ -194,6 +211,9 @@ hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
   sweep.num_blocks = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) << schedule.log2_parts;
   sweep.shared_length = kSharedLength;
   sweep.cold_hints = schedule.cold_hints;
+  sweep.absent = kAbsent;
+  sweep.sign = hk_message_sign(&job);
+  sweep.has_f32_weights = job.op != HK_MUL || job.w.type == HK_F32;
   sweep.stores_packed = are_packed(job, job.out, job.arg_u, job.arg_e);
   sweep.num_balances =
       hk_clamp(job.runs.count / (kBalanceTerms * schedule.num_threads), 1,

@@ -35,14 +35,14 @@ static void choose_kernels(hk_folder *folder) {
 }
 
 // Tasks follow from the shapes alone, so that no thread count changes a sum's order.
-static void choose_tasks(hk_folder *folder) {
+static void choose_tasks(hk_folder *folder, int partials_per_task) {
   const hk_spmm_job *job = folder->job;
   const int64_t width = job->out.width;
   const int64_t num_items = hk_num_items(&job->graph);
   folder->value_bytes = hk_round_up(width * (job->out.type == HK_F64 ? 8 : 4), 64);
   folder->partial_bytes =
       folder->value_bytes + (hk_is_extremum(job->reduce) ? hk_round_up(width * 8, 64) : 0);
-  const int64_t task_bytes = 2 * (folder->partial_bytes + PIECE_BYTES);
+  const int64_t task_bytes = partials_per_task * (folder->partial_bytes + PIECE_BYTES);
   const int64_t most_tasks = hk_clamp(hk_scratch_budget(job) / task_bytes, 1, MAX_TASKS);
   const int64_t least_items = hk_max(MIN_TASK_ITEMS, MIN_TASK_WORK / (width + ITEM_OVERHEAD));
   folder->task_items =
@@ -60,7 +60,7 @@ hk_status hk_spmm_cpu(hk_context *context, const void *data) {
   if (graph->num_rows > 0 && *faults->word == HK_NO_FAULT) {
     hk_folder folder = {job, faults};
     choose_kernels(&folder);
-    choose_tasks(&folder);
+    choose_tasks(&folder, by_runs ? 3 : 2);
     HK_TRY(by_runs ? hk_fold_by_runs(context, &folder) : hk_fold_by_rows(context, &folder));
   }
   // A cut or a stamp that does not fit may be the effect of a broken offset: name that instead.

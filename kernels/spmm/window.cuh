@@ -10,12 +10,15 @@
 #define HOPKIT_KERNELS_SPMM_WINDOW_CUH
 
 #include "kernels/runs/audit.cuh"
+#include "kernels/runtime/warp.cuh"
 #include "kernels/spmm/accumulator.cuh"
 
 namespace hk::spmm {
 
 constexpr int kMostWindowThreads = 1024;
 constexpr int kSlabHeads = 4;  // the most heads, each with its own weights, that a slab may touch
+
+constexpr uint32_t kAbsent = ~0u;  // the scale of a slot with no edge: a NaN that no product gives
 
 // One launch, over the columns [first_column, first_column + num_columns). Slots fit an int.
 struct Sweep {
@@ -28,7 +31,9 @@ struct Sweep {
   int32_t num_blocks;                 // that have runs. The rest verify the plan
   int32_t shared_length;              // from which a run is shared by a warp
   uint32_t cold_hints;                // a bit for each hint whose rows should stay out of the L1
-  bool stores_packed;
+  uint32_t absent;                    // kAbsent, where the compiler cannot see it
+  float sign;
+  bool stores_packed, has_f32_weights;
   float *partial_values;  // both [hk_partial_index][num_columns]
   int32_t *partial_slots;
   uint64_t *balances;
@@ -49,7 +54,6 @@ struct alignas(16) StagedRun {
 template <int kHeads>
 struct alignas(16) StagedBatch {
   static constexpr uint32_t kCold = 1u << 31;
-  static constexpr uint32_t kAbsent = ~0u;  // a NaN that no product gives
   uint32_t ids[32];
   uint32_t scales[kHeads][32 + kQuad * (kHeads > 1)];  // padded against bank conflicts
 };
@@ -60,15 +64,15 @@ size_t window_shared_bytes(const Sweep &sweep, int num_threads) {
          num_threads / 32 * sizeof(StagedBatch<kHeads>);
 }
 
-// The two loads' predicates are opposite, or the second would wait for the first. The words start
-// as 0, or they would keep their registers from one load to the next.
-__device__ inline uint4 load_hot_or_cold(const char *from, bool cold) {
+// `id` is as staged. The two loads' predicates are opposite, or the second would wait for the
+// first. The words start as 0, or they would keep their registers from one load to the next.
+__device__ inline uint4 load_hot_or_cold(const char *from, uint32_t id) {
   uint4 words = {};
-  asm("{.reg .pred cold; setp.ne.u32 cold, %5, 0;\n"
+  asm("{.reg .pred cold; setp.lt.s32 cold, %5, 0;\n"
       "@!cold ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];\n"
       "@cold ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];}"
       : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
-      : "l"(from), "r"(uint32_t{cold}));
+      : "l"(from), "r"(id));
   return words;
 }
 
@@ -119,8 +123,8 @@ __device__ void store_run_row(const Sweep &sweep, Sum sum, StagedRun run, int32_
   }
 }
 
-// One thread's share of a warp's work.
-template <hk_real kType, bool kExtremum, int kHeads>
+// One thread's share of a warp's work. A *plain* job has int32 ids and no edge ids.
+template <hk_real kType, bool kExtremum, int kHeads, bool kIsPlain>
 class Gatherer {
   using Lane = RowLane<kType, true>;
   using Batch = StagedBatch<kHeads>;
@@ -154,7 +158,7 @@ class Gatherer {
       stage();
       const int current = task, first_slot = slot_ - own_lane();
       const int team = task < num_shared_ ? 32 : num_lanes();
-      const int most = warp_max(left_);
+      const int most = warp_fold<Fold::kMax>(left_);
       slot_ += team;
       left_ -= team;
       if (most <= team) {
@@ -182,17 +186,8 @@ class Gatherer {
   __device__ bool has_columns() const {
     return column() < sweep_.first_column + sweep_.num_columns;
   }
+  __device__ bool has_f32_weights() const { return kType == HK_F32 || sweep_.has_f32_weights; }
   __device__ int place_in_team(int task) const { return task < num_shared_ ? lane() : own_lane(); }
-
-  __device__ static int warp_max(int value) {
-#if __CUDA_ARCH__ >= 800
-    return __reduce_max_sync(kWholeWarp, value);
-#else
-    for (int distance = 16; distance > 0; distance /= 2)
-      value = max(value, __shfl_xor_sync(kWholeWarp, value, distance));
-    return value;
-#endif
-  }
 
   __device__ StagedRun run_of(int task) const {
     const int index =
@@ -213,45 +208,50 @@ class Gatherer {
     const hk_spmm_job &job = sweep_.job;
     const hk_csr &graph = job.graph;
     if (left_ <= 0) return;
-    if (graph.indices.wide) {
-      id_ = __ldcs(static_cast<const uint2 *>(graph.indices.data) + slot_);
+    const uint32_t slot = slot_;
+    const auto *words = static_cast<const uint32_t *>(graph.indices.data);
+    if (sweep_.cold_hints) hints_ = __ldcs(job.runs.hints + (slot >> 2));
+    if constexpr (kIsPlain) {
+      id_.x = __ldcs(words + slot);
+      if (job.w.data) fetch_weights(slot);
     } else {
-      id_ = {__ldcs(static_cast<const uint32_t *>(graph.indices.data) + slot_), 0};
+      id_ = graph.indices.wide ? __ldcs(reinterpret_cast<const uint2 *>(words) + slot)
+                               : uint2{__ldcs(words + slot), 0};
+      if (!job.w.data) return;
+      const int64_t edge = hk_edge_id(&graph.edge_ids, slot);
+      has_edge_ = !graph.edge_ids.data || hk_check_id(&sweep_.faults, &graph.edge_ids, slot, edge);
+      if (has_edge_) fetch_weights(static_cast<uint32_t>(edge));
     }
-    if (sweep_.cold_hints) hints_ = __ldcs(job.runs.hints + (slot_ >> 2));
-    if (job.op != HK_MUL) return;
-    int64_t edge = slot_;
-    if (graph.edge_ids.data) {
-      edge = hk_id(&graph.edge_ids, slot_);
-      if (!hk_check_id(&sweep_.faults, &graph.edge_ids, slot_, edge)) edge = -1;
-    }
-    has_edge_ = edge >= 0;
-    if (edge < 0) return;
-    const char *row = hk_row(&job.w, edge);
+  }
+
+  __device__ void fetch_weights(uint32_t edge) {
+    const hk_matrix &w = sweep_.job.w;
+    const char *row = w.data + uint64_t{edge} * static_cast<uint32_t>(w.row_bytes);
 #pragma unroll
     for (int h = 0; h < kHeads; h++) {
       const int32_t head = first_head_ + h;
-      if (h > 0 && head >= job.w.width) break;
-      weights_[h] = Lane::weight_type(job) == HK_F32
-                        ? __ldcs(reinterpret_cast<const uint32_t *>(row) + head)
-                        : __ldcs(reinterpret_cast<const uint16_t *>(row) + head);
+      if (h > 0 && head >= static_cast<int32_t>(w.width)) break;
+      weights_[h] = has_f32_weights() ? __ldcs(reinterpret_cast<const uint32_t *>(row) + head)
+                                      : __ldcs(reinterpret_cast<const uint16_t *>(row) + head);
     }
   }
 
   // Checks what was fetched and hands it to the lane's group. A slot with no edge reads source 0.
   __device__ void stage() {
-    const hk_spmm_job &job = sweep_.job;
-    const int64_t id = static_cast<int64_t>(uint64_t{id_.y} << 32 | id_.x);
-    const bool present =
-        left_ > 0 && hk_check_id(&sweep_.faults, &job.graph.indices, slot_, id) && has_edge_;
-    const bool cold = sweep_.cold_hints >> (hints_ >> (slot_ & 3) * 2 & 3) & 1;
+    const hk_ids &indices = sweep_.job.graph.indices;
+    const bool in_range = id_.x < static_cast<uint32_t>(indices.bound) && id_.y == 0;
+    if (left_ > 0 && !in_range)
+      hk_report(&sweep_.faults, HK_RULE_ID_RANGE, indices.parameter, slot_);
+    const bool present = left_ > 0 && in_range && has_edge_;
+    const uint32_t cold = sweep_.cold_hints >> (hints_ >> (slot_ & 3) * 2 & 3) << 31;
     __syncwarp();
-    batch_.ids[lane()] = present ? id_.x + cold * Batch::kCold : 0;
+    batch_.ids[lane()] = present ? id_.x | cold : 0;
 #pragma unroll
     for (int h = 0; h < kHeads; h++) {
-      const float weight = job.op == HK_MUL ? widen(Lane::weight_type(job), weights_[h]) : 1.0f;
-      const float scale = __fmul_rn(weight, hk_message_sign(&job));
-      batch_.scales[h][lane()] = present ? __float_as_uint(scale) : Batch::kAbsent;
+      const float weight =
+          has_f32_weights() ? __uint_as_float(weights_[h]) : widen(kType, weights_[h]);
+      batch_.scales[h][lane()] =
+          present ? __float_as_uint(__fmul_rn(weight, sweep_.sign)) : kAbsent;
     }
     __syncwarp();
   }
@@ -267,17 +267,21 @@ class Gatherer {
 #pragma unroll
       for (int j = 0; j < kQuad; j++) {
         const uint32_t id = ids.at[j] & ~Batch::kCold;
-        const uint4 words = load_hot_or_cold(table_ + uint64_t{id} * sweep_.table_row_bytes,
-                                             static_cast<int32_t>(ids.at[j]) < 0);
+        const uint4 words =
+            load_hot_or_cold(table_ + uint64_t{id} * sweep_.table_row_bytes, ids.at[j]);
         rows[i + j] = {{words.x, words.y, words.z, words.w}};
       }
     }
+    // Depending on every row keeps the compiler from waiting for one before it asks for the rest.
+    uint32_t absent = sweep_.absent;
+#pragma unroll
+    for (int i = 0; i < kCount; i++) absent |= rows[i].words[0];
 #pragma unroll
     for (int i = 0; i < kCount; i += kQuad) {
       const Quad<uint32_t> scales = quad_at(batch_.scales[own_head_], first + i);
 #pragma unroll
       for (int j = 0; j < kQuad; j++) {
-        const bool present = scales.at[j] != Batch::kAbsent;
+        const bool present = scales.at[j] != absent;
 #pragma unroll
         for (int k = 0; k < Lane::kWidth; k++) {
           sum.add_if(present, k, {Lane::value(rows[i + j], k), __uint_as_float(scales.at[j])},
@@ -324,12 +328,12 @@ class Gatherer {
   // The lane's slot in the batch that is being fetched, and the run's slots from that one on.
   int slot_ = 0, left_ = 0;
   uint2 id_ = {};
-  uint32_t hints_ = 0, weights_[kHeads] = {};
+  uint32_t hints_ = 0, weights_[kHeads] = {0x3f800000};  // 1, for a job with none
   bool has_edge_ = true;
 };
 
 // A grid of parts of windows by slabs, and in the last slab of the first pass some blocks more.
-template <hk_real kType, bool kExtremum, int kHeads>
+template <hk_real kType, bool kExtremum, int kHeads, bool kIsPlain>
 __global__ void __launch_bounds__(kMostWindowThreads, 1)
     gather_windows(const __grid_constant__ Sweep sweep) {
   extern __shared__ __align__(16) char shared[];
@@ -363,7 +367,7 @@ __global__ void __launch_bounds__(kMostWindowThreads, 1)
   }
   admit_next_kernel();
   auto &batch = reinterpret_cast<StagedBatch<kHeads> *>(runs + num_runs)[warp];
-  Gatherer<kType, kExtremum, kHeads>(sweep, runs, num_shared, batch).work(&next_task);
+  Gatherer<kType, kExtremum, kHeads, kIsPlain>(sweep, runs, num_shared, batch).work(&next_task);
 }
 
 }  // namespace hk::spmm

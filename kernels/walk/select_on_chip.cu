@@ -6,6 +6,7 @@
 // 3. Each thread finds its best id. The k-th best of these bounds the k-th best of all from below,
 //    and few more than k ids reach that bound.
 // 4. These finalists are ranked by comparing all pairs, which hides the order of the atomics.
+#include "kernels/runtime/warp.cuh"
 #include "kernels/walk/select.cuh"
 #include "kernels/walk/walk.cuh"
 
@@ -112,7 +113,7 @@ __device__ void count_visits(const Tables<Id> &tables, Totals *totals) {
     }
     atomicAdd(&tables.counts[elected == kVacant ? i : elected], 1);
   }
-  const unsigned id_bits = __reduce_max_sync(kWholeWarp, 64u - __clzll(all_bits));
+  const unsigned id_bits = warp_fold<Fold::kMax>(64u - __clzll(all_bits));
   if (lane() == 0) atomicMax(&totals->id_bits, id_bits);
 }
 
@@ -129,7 +130,7 @@ __device__ unsigned grade(const Tables<Id> &tables, int dropped_bits, int i) {
 __device__ unsigned grade_reached_by(int wanted, unsigned own) {
   unsigned bound = ~0u;
   while (wanted > 0 && bound > 0) {
-    bound = __reduce_max_sync(kWholeWarp, own);
+    bound = warp_fold<Fold::kMax>(own);
     wanted -= __popc(__ballot_sync(kWholeWarp, own == bound));
     if (own == bound) own = 0;
   }

@@ -5,6 +5,7 @@
 
 #include "hopkit/host.h"
 #include "tests/support/attention_case.h"
+#include "tests/support/plans.h"
 #include "tests/support/sddmm_case.h"
 #include "tests/support/spmm_case.h"
 
@@ -119,7 +120,7 @@ std::vector<Sample> AttentionSamples(const Graph &graph, DLDataType ids) {
                       {"indptr", args[prefix + "indptr"]},
                       {"indices", args[prefix + "indices"]},
                       {"num_cols", graph.num_cols}};
-    const Array plan = RunOn(kDLCPU, "spmm.plan", csr)["plan"];
+    const Array plan = WithVastGain(RunOn(kDLCPU, "spmm.plan", csr)["plan"], csr);
     return Sample{
         op, args.With(prefix + "plan", plan), {"edge_ids", "back_edge_ids"}, prefix + "plan"};
   };
@@ -144,7 +145,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   const Args csr = PlanArgs(graph, ids, ids);
   const Array plan = RunOn(kDLCPU, "spmm.plan", csr)["plan"];
   const Args thorough = csr.With("effort", "thorough");
-  const Array thorough_plan = RunOn(kDLCPU, "spmm.plan", thorough)["plan"];
+  const Array thorough_plan = WithVastGain(RunOn(kDLCPU, "spmm.plan", thorough)["plan"], csr);
   const Array edge_ids = Ids(Random(1).Permutation(graph.num_slots()), ids);
   const Array ones = Floats(FloatList(graph.num_slots(), 1));
   const Args matched = graph.Csr(ids, ids).With("key", 7);

@@ -4,8 +4,10 @@
 
 #include <cmath>
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/attention_case.h"
 #include "tests/support/fixture.h"
+#include "tests/support/plans.h"
 
 namespace hktest {
 namespace {
@@ -50,10 +52,11 @@ class Attention : public OnDevice {
 
   static Array PlanOf(const Args &args, const std::string &prefix, int64_t num_cols,
                       const char *effort) {
-    return Run("spmm.plan", {{"indptr", args[prefix + "indptr"]},
-                             {"indices", args[prefix + "indices"]},
-                             {"num_cols", num_cols},
-                             {"effort", effort}})["plan"];
+    const Args csr = {{"indptr", args[prefix + "indptr"]},
+                      {"indices", args[prefix + "indices"]},
+                      {"num_cols", num_cols},
+                      {"effort", effort}};
+    return WithVastGain(Run("spmm.plan", csr)["plan"], csr);
   }
 
   // `args`, of any of the four ops, with a plan for each graph.
@@ -409,6 +412,18 @@ TEST_P(Attention, RefusesWhatDoesNotFit) {
 TEST_P(Attention, ChecksTheOffsetOfAGraphWithNoRows) {
   ForEachCall(FromDegrees("", {}, 0), {2, 4, 3}, [](const std::string &op, const Args &args) {
     EXPECT_TRUE(Refused(Run(op, args.With("indptr", Ids({1}))), HK_ERR_INDEX, "indptr[0] is 1"));
+  });
+}
+
+TEST_P(Attention, RandomCombinations) {
+  ForRandomGraphs(40, [](const Graph &graph, Random &random) {
+    const std::optional<int64_t> key_widths[] = {kGat, AnySize(random, 40)};
+    const AttentionCase spec{AnySize(random, 12),       AnySize(random, 40),
+                             AnyOf(random, key_widths), AnyOf(random, kFloatTypes),
+                             random.Below(2) * 0.3,     random.Below(2) == 0,
+                             AnyOf(random, kIdTypes),   AnyOf(random, kIdTypes)};
+    const Args args = AttentionArgs(graph, spec);
+    ExpectBothRight(random.Below(2) ? Planned(args, "thorough") : args);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "tests/ops/spmm_fixture.h"
+#include "tests/support/plans.h"
 #include "tests/support/sddmm_case.h"
 
 namespace hktest {
@@ -23,10 +24,7 @@ const Graph &TestGraph() {
   return graph;
 }
 
-// A plan's runs follow a quick plan's bytes, from the next multiple of 16 (kernels/runs/runs.h).
-int64_t ListOffset(const Graph &graph) {
-  return (RunOn(kDLCPU, "spmm.plan", PlanArgs(graph))["plan"].size() / 16 + 1) * 16;
-}
+int64_t ListOffset(const Graph &graph) { return RunListOffset(PlanArgs(graph)); }
 
 // The row of each run, until every row has appeared.
 IdList ListedRows(const Graph &graph, const Array &plan) {
@@ -60,12 +58,7 @@ class ThoroughPlan : public SpmmFixture {
   static Array MadePlan(const Graph &graph) {
     return Run("spmm.plan", Thorough(PlanArgs(graph)))["plan"];
   }
-  // It claims a vast gain, so that the CPU follows its order even where everything fits a cache.
-  static Array Plan(const Graph &graph) {
-    Array plan = MadePlan(graph);
-    if (plan.size() > ListOffset(graph)) plan.bytes[ListOffset(graph) - 3] = 1;
-    return plan;
-  }
+  static Array Plan(const Graph &graph) { return WithVastGain(MadePlan(graph), PlanArgs(graph)); }
   static Args Planned(const Graph &graph, const SpmmCase &spec) {
     return CsrArgs(graph, spec).With("plan", Plan(graph));
   }
