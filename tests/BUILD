@@ -94,17 +94,23 @@ genrule(
     cmd = """{ printf 'R"schemas('; cat $<; echo ')schemas"'; } >$@""",
 )
 
+cc_library(
+    name = "samples",
+    srcs = ["abi/samples.cc"],
+    hdrs = ["abi/samples.h"],
+    copts = QUICK_COPTS,
+    visibility = [":__subpackages__"],
+    deps = [":support"],
+)
+
 cc_test(
     name = "abi_test",
-    srcs = glob(["abi/*_test.cc"]) + [
-        "abi/samples.cc",
-        "abi/samples.h",
-        "abi/schemas.inc",
-    ],
+    srcs = glob(["abi/*_test.cc"]) + ["abi/schemas.inc"],
     copts = QUICK_COPTS,
     data = ["//:libhopkit.so"],
     env = ENV,
     deps = [
+        ":samples",
         ":schema_text",
         ":support",
     ],

@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/graphs.h"
 
@@ -309,6 +310,15 @@ TEST_P(Contraction, TakesScratchInProportionToTheSlots) {
     EXPECT_LT(host.peak_scratch_bytes(),
               bytes_per_slot * graph.num_slots() + 32 * (graph.num_rows() + num_clusters));
   }
+}
+
+TEST_P(Contraction, RandomCombinations) {
+  ForRandomGraphs(60, [](const Graph &graph, Random &random) {
+    const int64_t num_clusters = AnySize(random, 2000);
+    const Args args = Clustered(graph, num_clusters, random.Below(3) * 0.45);
+    Check(args);
+    Check(args.With("w", Eighths(graph.num_slots(), AnyOf(random, kFloatTypes))));
+  });
 }
 
 HK_TEST_ON_EACH_DEVICE(Contraction);

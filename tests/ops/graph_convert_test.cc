@@ -1,4 +1,5 @@
 // graph.coo_to_csr and graph.transpose.
+#include "tests/ops/random_cases.h"
 #include "tests/reference/graph.h"
 #include "tests/support/fixture.h"
 #include "tests/support/spmm_case.h"
@@ -79,6 +80,15 @@ TEST_P(CooToCsr, RefusesBadArguments) {
 }
 
 TEST_P(CooToCsr, HugeGraph) { EXPECT_TRUE(IsRight(Padded(Skewed(200000, 8, 999), 5000).Coo())); }
+
+TEST_P(CooToCsr, RandomCombinations) {
+  ForRandomGraphs(60, [](const Graph &graph, Random &random) {
+    const DLDataType row_type = AnyOf(random, kIdTypes), id_type = AnyOf(random, kIdTypes);
+    EXPECT_TRUE(IsRight(graph.Coo(row_type, id_type)));
+    const Args csr = PlanArgs(graph, row_type, id_type);
+    EXPECT_TRUE(Gave(Run("graph.transpose", csr), reference::Transpose(csr)));
+  });
+}
 
 HK_TEST_ON_EACH_DEVICE(CooToCsr);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/graphs.h"
 
@@ -338,6 +339,18 @@ TEST_P(Match, TakesScratchByTheVertexAndNotByTheEdge) {
       EXPECT_LT(host.peak_scratch_bytes(), 24u * graph.num_rows() + 50000) << graph.name;
     }
   }
+}
+
+TEST_P(Match, RandomCombinations) {
+  ForRandomGraphs(60, [](const Graph &graph, Random &random) {
+    const IdList rows = graph.Rows();
+    const int64_t num_weights = AnySize(random, 100);
+    std::vector<Edge> edges(graph.indptr.back());
+    for (size_t i = 0; i < edges.size(); i++) {
+      edges[i] = {rows[i], graph.indices[i], static_cast<double>(random.Below(num_weights))};
+    }
+    CheckInEveryWay(graph.num_rows(), edges);
+  });
 }
 
 HK_TEST_ON_EACH_DEVICE(Match);

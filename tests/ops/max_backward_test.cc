@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "tests/ops/random_cases.h"
 #include "tests/reference/softmax.h"
 #include "tests/support/fixture.h"
 
@@ -176,6 +177,17 @@ TEST_P(MaxBackward, RefusesWhatDoesNotFit) {
   const Args huge =
       args.With({{"grad", Array(kFloat32, too_long)}, {"arg", Array(kInt32, too_long)}});
   EXPECT_TRUE(Refused(Run(kOp, huge), HK_ERR_UNSUPPORTED, "grad has 1073741825 rows"));
+}
+
+TEST_P(MaxBackward, RandomCombinations) {
+  Random random(1);
+  for (int round = 0; round < 40; round++) {
+    ExpectRight({{AnySize(random, 1000), AnySize(random, 100)},
+                 AnySize(random, 1000),
+                 AnyOf(random, kFloatTypes),
+                 AnyOf(random, kIdTypes),
+                 random.Below(3) * 0.45});
+  }
 }
 
 HK_TEST_ON_EACH_DEVICE(MaxBackward);

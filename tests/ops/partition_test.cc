@@ -1,6 +1,7 @@
 // The partition maps on good input.
 #include "tests/reference/partition.h"
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/partition_case.h"
 
@@ -166,6 +167,16 @@ TEST_P(Partition, ViewsNeedNoAlignment) {
         check(kToGlobal, local, reference::ToGlobal(local));
       }
     }
+  }
+}
+
+TEST_P(Partition, RandomCombinations) {
+  Random random(1);
+  for (int round = 0; round < 40; round++) {
+    const int64_t num_parts = AnySize(random, 3000), num_ids = AnySize(random, 1 << 30);
+    const int64_t count = AnySize(random, 20000);
+    const IdList ids = SpreadIds(count, num_ids, static_cast<Spread>(random.Below(3)));
+    CheckEachPartition(Ids(ids, AnyOf(random, kIdTypes)), num_parts, num_ids);
   }
 }
 

@@ -1,5 +1,6 @@
 // The samplers against the reference, in every mode, on every shape of row and batch that a kernel
 // may treat apart. IsRight also compares devices, thread counts and padded results.
+#include "tests/ops/random_cases.h"
 #include "tests/ops/sample_fixture.h"
 
 namespace hktest {
@@ -123,6 +124,17 @@ TEST_P(SampleShapes, SourcesPast32Bits) {
     const SampleCall call = mode.On(graph, EveryRow(graph), 4, IdTypes{kInt32, kInt64});
     EXPECT_TRUE(IsRight(call)) << mode.name;
   }
+}
+
+TEST_P(SampleShapes, RandomCombinations) {
+  ForRandomGraphs(60, [](const Graph &graph, Random &random) {
+    const Mode &mode = Modes()[random.Below(Modes().size())];
+    IdList targets = EveryRow(graph);
+    targets.resize(1 + random.Below(graph.num_rows()));
+    const IdTypes types{AnyOf(random, kIdTypes), AnyOf(random, kIdTypes), AnyOf(random, kIdTypes)};
+    const SampleCall call = mode.On(graph, targets, AnySize(random, 80), types);
+    EXPECT_TRUE(IsRight(random.Below(2) ? call.AsBlock() : call)) << mode.name;
+  });
 }
 
 HK_TEST_ON_EACH_DEVICE(SampleShapes);

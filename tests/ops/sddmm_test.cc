@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/sddmm_case.h"
 
@@ -250,6 +251,22 @@ TEST_P(Sddmm, NamesTheArgumentThatBreaksARule) {
     EXPECT_TRUE(Refused(Result(valid.With(change)), status, culprit)) << Describe(change);
   }
   EXPECT_TRUE(Succeeded(Result(valid)));
+}
+
+TEST_P(Sddmm, RandomCombinations) {
+  ForRandomGraphs(60, [](const Graph &graph, Random &random) {
+    const int64_t heads = AnySize(random, 6), depth = AnySize(random, 80);
+    const Shape forms[] = {{heads, depth}, {1, depth}, {depth}};
+    const SddmmCase spec{AnyOf(random, kOps),
+                         AnyOf(random, forms),
+                         AnyOf(random, forms),
+                         AnyOf(random, kFloatTypes),
+                         {"uve"[random.Below(3)], "uve"[random.Below(3)]},
+                         static_cast<EdgeIds>(random.Below(3)),
+                         static_cast<Values>(random.Below(2))};
+    const DLDataType offset_type = AnyOf(random, kIdTypes);
+    EXPECT_TRUE(IsRight(SddmmArgs(graph, spec, offset_type, AnyOf(random, kIdTypes))));
+  });
 }
 
 HK_TEST_ON_EACH_DEVICE(Sddmm);

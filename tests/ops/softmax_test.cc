@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/graphs.h"
 
@@ -227,6 +228,15 @@ TEST_P(Softmax, RefusesWhatDoesNotFit) {
     EXPECT_TRUE(Refused(Run("softmax.edges.backward", backward.With("grad", grad)), HK_ERR_ARGUMENT,
                         phrase));
   }
+}
+
+TEST_P(Softmax, RandomCombinations) {
+  ForRandomGraphs(40, [](const Graph &graph, Random &random) {
+    ExpectBothRight(ForwardArgs(graph, {{AnySize(random, 40)},
+                                        AnyOf(random, kFloatTypes),
+                                        random.Below(2) == 0,
+                                        AnyOf(random, kIdTypes)}));
+  });
 }
 
 HK_TEST_ON_EACH_DEVICE(Softmax);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "tests/ops/random_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/graphs.h"
 
@@ -360,6 +361,23 @@ TEST_P(PinsageNeighbors, RefusesBadArguments) {
     const Args bad_start = args.With({{"starts", Ids({0, kNumItems})}, {"num_walks", num_walks}});
     EXPECT_TRUE(Refused(Find(bad_start), HK_ERR_INDEX, "starts"));
   }
+}
+
+TEST_P(PinsageNeighbors, RandomCombinations) {
+  ForRandomGraphs(40, [](const Graph &graph, Random &random) {
+    const DLDataType ids = AnyOf(random, kIdTypes);
+    const Args csr = graph.Csr(AnyOf(random, kIdTypes), ids);
+    const Args args = (random.Below(2) ? Weighted(csr) : csr)
+                          .With({{"starts", Starts(AnySize(random, 100), graph.num_rows(), ids)},
+                                 {"key", random.Below(1000)},
+                                 {"num_walks", AnySize(random, 100)},
+                                 {"num_traversals", AnySize(random, 8)},
+                                 {"stop_probability", random.Below(3) * 0.3},
+                                 {"k", AnySize(random, 30)}});
+    EXPECT_TRUE(IsRight(args));
+    const Args walks = reference::WalksOfNeighbors(args);
+    EXPECT_TRUE(Gave(Run("walk.random", walks), reference::WalkRandom(walks)));
+  });
 }
 
 HK_TEST_ON_EACH_DEVICE(PinsageNeighbors);
