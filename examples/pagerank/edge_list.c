@@ -1,6 +1,7 @@
 // Edge lists: one edge a line, as two ids among any number of columns. Titles and a header may come
 // first; from the first edge on, every line must be an edge in the same layout.
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "examples/pagerank/reader.h"
@@ -110,6 +111,17 @@ static bool choose_columns(const record *header, int columns[2]) {
   return false;
 }
 
+// Whether the line is a header beyond doubt. Between blanks the two names must be neighbours, which
+// in "links from pages to pages" they are not.
+static bool names_both_ends(span line) {
+  const char separator = find_separator(line);
+  record header;
+  int columns[2];
+  split_line(line, separator, &header);
+  return choose_columns(&header, columns) &&
+         (separator != ' ' || abs(columns[SOURCE] - columns[TARGET]) == 1);
+}
+
 static span id_field(const record *fields, const layout *format, int which) {
   const int column = format->columns[which];
   return column < fields->num_fields ? fields->fields[column] : nothing;
@@ -162,6 +174,24 @@ static bool is_numbered_header(cursor at) {
          next_data_line(&at) && *at.line.begin != separator;  // or else all lines are indented
 }
 
+// SNAP and numpy.savetxt write the header as a comment. Follows the last such among those after
+// `start`, if it fits the first edge and names other columns than the first two.
+static void heed_comments(cursor start, const cursor *edge, layout *format) {
+  span header = nothing;
+  while (next_line(&start) && start.line_number < edge->line_number) {
+    span text = start.line;
+    while (text.begin < text.end && strchr("#% ", *text.begin)) text.begin++;
+    if (names_both_ends(text)) header = text;
+  }
+  record fields;
+  uint64_t ids[2];
+  const layout named = layout_of_edge(edge->line, header, &fields);
+  const bool differs = named.columns[SOURCE] != 0 || named.columns[TARGET] != 1;
+  if (named.choice != CERTAIN || !differs || !parse_edge(&fields, &named, ids)) return;
+  *format = named;
+  format->choice = GUESSED;
+}
+
 // Tells the user of any doubt about the columns of the first edge; false if there is too much.
 static bool confirm_columns(const cursor *at, const layout *format) {
   if (format->choice == AMBIGUOUS) {
@@ -212,6 +242,7 @@ typedef struct suspect {
 // Moves past titles and the header. A line with one number where the ids belong passes for a title
 // only if a header follows it, so that a damaged first edge is reported and not skipped.
 static bool find_first_edge(cursor *at, layout *format) {
+  const cursor start = *at;
   span heading = nothing;
   suspect numeric = {0};
   suspect second = {0};  // to blame if there are no edges, since the first line may be a header
@@ -226,6 +257,7 @@ static bool find_first_edge(cursor *at, layout *format) {
       if (num_skipped > 1) {
         report(at->path, last_heading, "note: took this line and those above for headings");
       }
+      if (span_size(format->names[SOURCE]) == 0) heed_comments(start, at, format);
       return confirm_columns(at, format);
     }
     if (num_skipped == 1) second = (suspect){*at, *format};
@@ -235,9 +267,10 @@ static bool find_first_edge(cursor *at, layout *format) {
       if (!numeric.at.line_number) numeric = (suspect){*at, *format};
       if (num_numbers == 2) break;
     } else {
-      heading = at->line;
+      // A row of units does not displace the header above it.
+      if (!names_both_ends(heading) || names_both_ends(at->line)) heading = at->line;
       last_heading = at->line_number;
-      split_line(heading, find_separator(heading), &fields);
+      split_line(at->line, find_separator(at->line), &fields);
       if (fields.num_fields >= 2) numeric = (suspect){0};
     }
   }

@@ -41,7 +41,9 @@ static bool read_banner(const cursor *at, matrix *out) {
       !look_up(mirrors_entries, words.fields[4], &out->is_mirrored)) {
     return FAIL_AT(at->path, at->line_number,
                    "the banner must be \"%%%%MatrixMarket matrix coordinate "
-                   "pattern|integer|real|complex general|symmetric|skew-symmetric|hermitian\"");
+                   "pattern|integer|real|complex general|symmetric|skew-symmetric|hermitian\", "
+                   "not \"%s\"",
+                   excerpt_of(at->line).text);
   }
   return true;
 }

@@ -52,12 +52,12 @@ HK_SHARED int64_t hk_plan_word(const char *bytes, int64_t index) {
   if ((uintptr_t)bytes % sizeof(int64_t) == 0) return __ldca((const long long *)bytes + index);
 #endif
   int64_t word;
-  memcpy(&word, bytes + index * sizeof word, sizeof word);
+  memcpy(&word, bytes + index * (int64_t)sizeof word, sizeof word);
   return word;
 }
 
 HK_SHARED void hk_set_plan_word(char *bytes, int64_t index, int64_t word) {
-  memcpy(bytes + index * sizeof word, &word, sizeof word);
+  memcpy(bytes + index * (int64_t)sizeof word, &word, sizeof word);
 }
 
 HK_SHARED bool hk_row_ends_before(const hk_csr *graph, int64_t row, int64_t item) {

@@ -15,7 +15,7 @@ hk_status hk_input_plan(hk_frame *frame, int param, const hk_csr *graph, hk_plan
                    name, hk_shape_text(&view->shape).chars, quick, thorough);
   }
   *plan = (hk_plan){view->data, (uint32_t)param};
-  if (view->num_rows == thorough) *runs = hk_planned_runs(graph, plan);
+  if (view->num_rows == thorough && view->data) *runs = hk_planned_runs(graph, plan);
   return hk_require_compact(frame, name, view);
 }
 

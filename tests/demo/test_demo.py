@@ -138,6 +138,8 @@ EDGE_LISTS = {
     "blank lines": "\n \n" + listed(end="\n\t\n\n"),
     "empty rows": ",,\nfrom,to,\n" + listed("{},{},", end="\n,,\n"),
     "comments": "# 1 2\n% 3 4\n" + listed(end="\n  #5 6\n"),
+    "a header as a comment": "# FromNodeId\tToNodeId\n" + listed("{}\t{}\t{}"),
+    "a comment that is no header": "# to be from here\n" + listed("{} {} {} 7"),
     "trailing comments": listed('{},{} # 5,"6'),
     "UTF-8 BOM": "\ufeff" + listed(),
     "UTF-16LE": ("\ufeff起点\t终点\r\n" + listed("{}\t{}", "\r\n")).encode("utf-16-le"),
@@ -193,6 +195,12 @@ GUESSES = {
     "id is a node": ("id,parent,weight", "{0},{1},{2}", "1 (id) to column 2 (parent)"),
     "loose names": ("n,to_page,srcpage", "{2},{1},{0}", "3 (srcpage) to column 2 (to_page)"),
     "total is not to": ("from,v,total", "{0},{1},{2}", "1 (from) to column 2 (v)"),
+    "SNAP": (
+        "# A graph\n# ToNodeId\tFromNodeId",
+        "{1}\t{0}",
+        "2 (FromNodeId) to column 1 (ToNodeId)",
+    ),
+    "numpy.savetxt": ("# time,src,dst", "{2},{0},{1}", "2 (src) to column 3 (dst)"),
     "a title": ("Links from pages to pages", "{0} {1} {2}", "1 to column 2"),
 }
 
@@ -212,6 +220,11 @@ def test_a_first_line_of_0_and_1_is_an_edge(contents, write):
 def test_titles_above_the_header_are_skipped_with_a_note(write):
     path = write("Our graph\n2020 survey\n\nu,v\n" + listed("{},{}"))
     check_ranks(path, EDGES, note="line 4: note:")
+
+
+def test_a_row_of_units_does_not_displace_the_header(write):
+    path = write("target,source\n(id),(id)\n" + listed("{1},{0}"))
+    check_ranks(path, EDGES, note="line 2: note:")
 
 
 def test_uneven_columns_are_read_with_a_note(write):
@@ -293,6 +306,7 @@ BAD_FILES = {
         'line 1: this is a dense "array',
     ),
     "unknown symmetry": (banner("real symetric") + "1 1 0\n", "line 1: the banner"),
+    "no-break spaces": (banner().replace(" ", "\xa0"), 'not "%%MatrixMarket??matrix??'),
     "short banner": ("%%MatrixMarket\n1 1 0\n", "line 1: the banner"),
     "no size line": (banner(), "ends before the size line"),
     "short size line": (banner() + "2 2\n1 2\n", 'line 2: "2 2" is not a size line'),
