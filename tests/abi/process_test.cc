@@ -5,36 +5,14 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <optional>
 #include <thread>
 
 #include "tests/abi/samples.h"
+#include "tests/support/fresh_plugin.h"
 
 namespace hktest {
 namespace {
-
-// A second instance of the plugin, which nothing else keeps loaded and which has read no setting.
-class FreshPlugin {
- public:
-  FreshPlugin() {
-    std::string path = testing::TempDir() + "/libhopkit-XXXXXX";
-    close(mkstemp(path.data()));
-    std::filesystem::copy_file(LibraryPath(), path,
-                               std::filesystem::copy_options::overwrite_existing);
-    handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    unlink(path.c_str());
-    if (!handle_) throw std::runtime_error(dlerror());
-    plugin_ = reinterpret_cast<hk_entry_fn *>(dlsym(handle_, "hopkit_plugin"))(HK_ABI);
-  }
-
-  const hk_op &Find(const std::string &name) const { return *plugin_->find(name.c_str()); }
-  int Close() { return dlclose(handle_); }
-
- private:
-  void *handle_;
-  const hk_plugin *plugin_;
-};
 
 class ScopedSetting {
  public:
@@ -105,6 +83,21 @@ TEST_P(Process, ResultsOutliveDlclose) {
     EXPECT_TRUE(SameBits(call->Finish(), plain));
     call->Release();
   }
+}
+
+// As when two packages each bring the library. On the CPU each copy starts its own threads.
+TEST_P(Process, TwoCopiesOfThePluginWorkSideBySide) {
+  const FreshPlugin copy;
+  const auto check = [&](const Sample &sample, const Outcome &plain) {
+    const auto caller = [&](const hk_op *op) {
+      EXPECT_TRUE(SameBits(Call(*op, sample.args, device()).Run(), plain));
+    };
+    ASSERT_NE(copy.Find(sample.name).call, sample.op().call);
+    std::thread other(caller, &copy.Find(sample.name));
+    caller(&sample.op());
+    other.join();
+  };
+  ForEachSample(check, device() == kDLCPU ? SampleSet::kLarge : SampleSet::kNarrowIds);
 }
 
 HK_TEST_ON_EACH_DEVICE(Process);
