@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-# Name -> (cusparseSpMMAlg_t, whether to preprocess). Preprocessing changes only ALG3.
-ALGORITHMS = {"ALG1": (4, False), "ALG2": (6, False), "ALG3": (12, False), "ALG3+pre": (12, True)}
+# Name -> (cusparseSpMMAlg_t, whether to preprocess). Preprocessing changes only ALG3. The usual
+# winners are first.
+ALGORITHMS = {"ALG2": (6, False), "ALG3+pre": (12, True), "ALG3": (12, False), "ALG1": (4, False)}
 
 _DATA_TYPES = {torch.float32: 0, torch.float16: 2}
 _INDEX_32 = 2

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 import torch
 
 import hopkit
@@ -25,7 +26,7 @@ def parse_options(
     has_gpu = torch.cuda.is_available()
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
     if graphs:
-        parser.add_argument("--graphs", nargs="+", choices=graphs, default=graphs)
+        parser.add_argument("--graphs", nargs="+", default=graphs, help="workloads, or .npz files")
     parser.add_argument("--scale", type=float, help=f"of the inputs: 1 on a GPU, else {cpu_scale}")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="each side's")
@@ -37,7 +38,14 @@ def parse_options(
 
 
 def build_graph(name: str, options: argparse.Namespace) -> workloads.Graph:
-    """The workload on the chosen device. A GPU builds it far sooner, also for the CPU."""
+    """A workload, or a file with `indptr`, `indices` and `shape`, on the chosen device.
+
+    A GPU builds a workload far sooner, also for the CPU.
+    """
+    if name.endswith(".npz"):
+        with np.load(name) as saved:
+            indptr, indices = (torch.from_numpy(saved[key]) for key in ("indptr", "indices"))
+            return workloads.Graph(indptr, indices, int(saved["shape"][1])).to(options.device)
     builder = "cuda" if torch.cuda.is_available() else "cpu"
     return workloads.graph(name, options.scale, options.seed, builder).to(options.device)
 

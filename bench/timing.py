@@ -66,6 +66,11 @@ def median_ms(device: str, work: Work) -> float:
     return _median(_time_cuda, 30, work) if device == "cuda" else _median(_time_cpu, 150, work)
 
 
+def once_ms(device: str, work: Work) -> float:
+    """The same of a single run, for work that takes long."""
+    return _time_cuda(work) if device == "cuda" else _time_cpu(work)
+
+
 def median_call_ms(device: str, work: Work) -> float:
     """The time of the whole call."""
     return _median(_time_cuda_call, 30, work) if device == "cuda" else median_ms(device, work)

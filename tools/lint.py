@@ -11,7 +11,7 @@ from pathlib import Path
 from checks import BAZEL, ROOT, Tally, announce, output_of, succeeds
 
 C_SUFFIXES = (".c", ".h", ".inc", ".cc", ".cu", ".cuh")
-SHARED_KERNELS = ("kernels/runtime/", "kernels/message/")
+SHARED_KERNELS = ("kernels/runtime/", "kernels/message/", "kernels/runs/")
 
 # These ask for loads from rules_cc, of which bazel/repos.bzl makes only a stub.
 NATIVE_RULES = ("binary", "library", "test", "common", "info")

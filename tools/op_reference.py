@@ -11,7 +11,7 @@ OPENING = """\
 
 Each op as the plugin describes it, for `hopkit.call` and for [C hosts](abi.md). Parameters bind in
 this order, or by name. Brackets give a tensor's shape. [Ops](ops.md) has the rules that they share,
-and their limits.
+and [limits](limits.md) their largest sizes.
 """
 
 

@@ -26,9 +26,12 @@ TORCH_TESTS = (
     "graph",
     "layers",
     "loader",
+    "plans",
     "pyg_*",
     "threads",
     "torch",
+    "torch_attention",
+    "torch_matrix",
     "torch_ops",
 )
 FRAMEWORKS = {"newest": TORCH_TESTS, "oldest": TORCH_TESTS, "dgl": ("dgl*", "threads")}

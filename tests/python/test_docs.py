@@ -42,6 +42,22 @@ def test_the_tutorial_prints_what_it_says(capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*  # (.*)", program, re.M)
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_every_link_leads_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
 def test_the_op_reference_is_current():
     page = subprocess.check_output([sys.executable, ROOT / "tools/op_reference.py"], text=True)
     assert re.findall(r"^## (.*)", page, re.M) == hopkit.ops()
