@@ -477,6 +477,16 @@ def test_gat_has_second_derivatives_under_dropout(host):
     assert torch.autograd.gradgradcheck(seeded, x, fast_mode=True)
 
 
+@with_and_without_w
+def test_gat_in_one_type_of_half_runs_under_autocast_to_the_other(weighted):
+    layer = make_layer("gat", "cpu", torch.float16)
+    graph, x, w = make_inputs("cpu", dtype=torch.float16, weighted=weighted)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = layer(graph, x, w)
+    expected = layer(graph, x, w).float()
+    assert (out - expected).norm() < 0.05 * expected.norm()
+
+
 def test_a_row_without_weight_attends_to_nothing():
     layer, (graph, x, w) = make_layer("gat-no-loops", "cpu"), make_inputs("cpu")
     assert not layer(graph, x, 0 * w).any()

@@ -55,6 +55,15 @@ def test_the_weights_are_reordered_once_and_only_for_a_gradient(host, compiled, 
 
 
 @on_both
+def test_the_edge_id_of_padding_is_never_followed(host):
+    indptr, indices, edge_ids = map(host.array, ([0, 2, 3], [0, 1, 1, 0], [2, 0, 1, 99]))
+    graph = Graph.from_csr(indptr, indices, edge_ids=edge_ids)
+    w, x = host.array([1.0, 2.0, 3.0, 4.0]), host.array([[1.0], [2.0]]).requires_grad_()
+    expected = step(graph, x, lambda graph, x: hopkit.spmm(graph, x, w))
+    assert_close(step(SparseMatrix(graph, w), x), expected)
+
+
+@on_both
 @pytest.mark.parametrize("in_order", [False, True])
 def test_writes_to_the_callers_weights_reach_spmm_and_not_a_matrix(host, in_order):
     graph, x, w = inputs(host)

@@ -53,5 +53,8 @@ class SparseMatrix:
 
 
 def _copy_by_slot(graph: Graph, w: Tensor) -> Tensor:
-    """The edge id of padding is -1, and its weight is never read."""
-    return w.clone() if graph.edge_ids is None else w[graph.edge_ids]
+    """The edge id of padding may be anything, and its weight is never read."""
+    if graph.edge_ids is None:
+        return w.clone()
+    is_edge = torch.arange(graph.num_edges, device=graph.indptr.device) < graph.indptr[-1]
+    return w[torch.where(is_edge, graph.edge_ids, 0)]
