@@ -1,9 +1,9 @@
 """Times attention, forward and backward, fused and unfused, and prints Markdown tables.
 
 The GAT layer has 128 inputs and 8 heads of 16, in f32, and its input gets a gradient too. The
-unfused layer has the same dense work, with sddmm, edge_softmax and spmm in place of the fused op.
-PyG is given the self-loops ready made, as hopkit keeps them. Times include the host's. The result
-and the gradients of everything that is timed are compared with the unfused ones.
+unfused layer has the same dense work and a quick plan, with sddmm, edge_softmax and spmm in place
+of the fused op. PyG is given the self-loops ready made, as hopkit keeps them. Times include the
+host's. The result and the gradients of everything that is timed are compared with the unfused ones.
 
 Memory is the peak of a step, with its inputs and the gradient that it is given. What is kept about
 the graph comes on top: the graph with self-loops, its transpose and their plans.
@@ -31,7 +31,8 @@ from report import Row, build_graph, describe_machine, parse_options, print_tabl
 from timing import median_call_ms
 
 INPUTS, HEADS, WIDTH = 128, 8, 16
-TOLERANCE = 1e-3
+# A score that is rounded to the other side of 0 changes the slope of its whole edge.
+TOLERANCE = 1e-2
 
 # Gives the result, and then the gradients.
 Step = Callable[[], Sequence[Any]]

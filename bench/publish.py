@@ -13,6 +13,7 @@ import io
 import os
 import re
 import sys
+import traceback
 from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -158,10 +159,17 @@ def main() -> None:
         default=runnable,
         help="all that this machine can run",
     )
+    failed = []
     for name in parser.parse_args().sections:
         print(f"measuring: {name}", flush=True)
-        write_section(PAGE, name, output_of(*SECTIONS[name]))
-    summarise()
+        try:
+            write_section(PAGE, name, output_of(*SECTIONS[name]))
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            failed.append(name)
+        summarise()
+    if failed:
+        raise SystemExit(f"these sections failed, and keep their old figures: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -135,12 +135,14 @@ def best_cusparse(case: Case, x: torch.Tensor, w: torch.Tensor, check: Check) ->
         csr = (case.graph.indptr, case.graph.indices, w)
         with cusparse.prepared(algorithm, csr, x, out.fill_(torch.nan)) as multiply:
             ms = once_ms("cuda", multiply)
-            if ms < 1.5 * best_ms + 50:  # a first run may spend that on loading the kernel
+            if earlier_width == 0:  # a first run may spend its time on loading the kernel
+                ms = once_ms("cuda", multiply)
+            if ms < 1.5 * best_ms + 50:
                 ms = median_ms("cuda", multiply)
         case.slowest[x.dtype, algorithm] = (width, ms)
         if ms < best_ms:
-            check(algorithm, out)
-            best, best_ms = algorithm, ms
+            best, best_ms, best_out = algorithm, ms, out.clone()
+    check(best, best_out)
     return best, best_ms
 
 

@@ -3,12 +3,19 @@
 #ifndef HOPKIT_KERNELS_SAMPLE_TEAMS_CUH
 #define HOPKIT_KERNELS_SAMPLE_TEAMS_CUH
 
-#include <cuda/std/bit>
-
 #include "kernels/runtime/warp.cuh"
 #include "kernels/sample/batch.cuh"
 
 namespace hk::sample {
+
+// CUDA 12.4's library has none.
+template <typename To, typename From>
+__device__ To bit_cast(const From &from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
 
 // ---- Reductions, whose identity is 0
 
@@ -200,7 +207,7 @@ class RowValues {
         first_(row.first + team.rank()),
         end_(row.first + row.length) {
     stream(first_, cached_end(), one_at_a_time([&](int64_t, Value value) {
-             thread_cache()[num_cached_++ * kBlockThreads] = cuda::std::bit_cast<uint64_t>(value);
+             thread_cache()[num_cached_++ * kBlockThreads] = bit_cast<uint64_t>(value);
            }));
   }
 
@@ -238,7 +245,7 @@ class RowValues {
   }
 
   __device__ static Value cached(int i) {
-    return cuda::std::bit_cast<Value>(thread_cache()[i * kBlockThreads]);
+    return bit_cast<Value>(thread_cache()[i * kBlockThreads]);
   }
 
   __device__ int64_t cached_end() const {
