@@ -211,13 +211,18 @@ def measure_plan(case: Case) -> Row:
     """What the thorough plan costs, and what it gains over the quick one."""
     graph, x = case.graph, case.features(USUAL_WIDTH)
     check, plans = case.sum_check(x, case.w), (case.quick, case.plan)
-    quick, thorough = (checked_ms(case, case.spmm(x, w=case.w, plan=p), check) for p in plans)
     y = torch.randn(graph.num_rows, USUAL_WIDTH, device=case.device)
-    dots = [
-        partial(hopkit.call, "sddmm.csr", graph.indptr, graph.indices, lhs=x, rhs=y, plan=plan)
+    quick, thorough = (
+        checked_ms(case, case.spmm(x, w=case.w, plan=plan, out=torch.zeros_like(y)), check)
         for plan in plans
+    )
+    sddmm = partial(hopkit.call, "sddmm.csr", graph.indptr, graph.indices, lhs=x, rhs=y)
+    outs = x.new_zeros(len(plans), graph.num_edges, 1)
+    dots = [
+        median_ms(case.device, partial(sddmm, plan=plan, out=out))
+        for plan, out in zip(plans, outs, strict=True)
     ]
-    require(torch.equal(dots[0]().out, dots[1]().out), f"the plan changes SDDMM on {case.name}")
+    require(outs.any() and torch.equal(*outs), f"the plan changes SDDMM on {case.name}")
     pays = quick > 1.03 * thorough
     return {
         "graph": case.name,
@@ -225,8 +230,7 @@ def measure_plan(case: Case) -> Row:
         "plan / graph, in bytes": case.plan.nbytes / (graph.indptr.nbytes + graph.indices.nbytes),
         "sum: quick / thorough": quick / thorough,
         "pays after": math.ceil(case.plan_ms / (quick - thorough)) if pays else "never",
-        "SDDMM: quick / thorough": median_ms(case.device, dots[0])
-        / median_ms(case.device, dots[1]),
+        "SDDMM: quick / thorough": dots[0] / dots[1],
     }
 
 

@@ -114,7 +114,7 @@ __device__ void walk_run(const Pass &pass, Stage<typename Walker::Id> &stage, in
 
 // A warp takes consecutive runs and one slab, and deals the runs out to its teams.
 template <typename Walker>
-__global__ void __launch_bounds__(32 * kWarps, resident_warps<Walker>() / kWarps)
+__global__ void HK_RESIDENT(32 * kWarps, resident_warps<Walker>() / kWarps)
     walk_runs(const __grid_constant__ Pass pass) {
   using Id = typename Walker::Id;
   __shared__ Stage<Id> stages[kWarps];

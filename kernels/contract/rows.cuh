@@ -128,7 +128,7 @@ __device__ inline Item load_item(const Contraction &state, hk_range rows, int64_
           static_cast<int>(hk_min(length - offset, kTile)), rank};
 }
 
-static __global__ void __launch_bounds__(kBlockThreads, 4)
+static __global__ void HK_RESIDENT(kBlockThreads, 4)
     sort_tiles(const __grid_constant__ Contraction state) {
   __shared__ uint32_t columns[2 * kTile];
   __shared__ int64_t weights[2 * kTile];
@@ -222,7 +222,7 @@ __device__ inline void merge_chunk(const Contraction &state, const Chunk &chunk,
   }
 }
 
-static __global__ void __launch_bounds__(kBlockThreads, 5)
+static __global__ void HK_RESIDENT(kBlockThreads, 5)
     merge_tiles(const __grid_constant__ Contraction state) {
   const int64_t num_chunks = state.board->num_chunks, longest = state.board->longest_row;
   for (int64_t width = kTile; width < longest; width *= 2) {

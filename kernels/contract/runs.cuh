@@ -95,7 +95,7 @@ __device__ inline unsigned find_beginnings(const Contraction &state, int64_t fir
 }
 
 // Leaves the first entry of each result in the spare keys.
-static __global__ void __launch_bounds__(kBlockThreads, 5)
+static __global__ void HK_RESIDENT(kBlockThreads, 5)
     find_runs(const __grid_constant__ Contraction state) {
   const int64_t num_entries = state.num_entries(), count = hk_ceil_div(num_entries, kScanEntries);
   int64_t *block_sums = state.board->block_sums;

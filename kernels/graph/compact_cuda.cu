@@ -12,7 +12,7 @@ struct Tally {
   int64_t block_sums[kMostBlocks];
 };
 
-__global__ void __launch_bounds__(kBlockThreads, 4)
+__global__ void HK_RESIDENT(kBlockThreads, 4)
     count_nodes(const __grid_constant__ hk_compaction state, Tally *tally) {
   const hk_compact_job &job = state.job;
   const bool leads = blockIdx.x == 0 && threadIdx.x == 0;
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
   if (leads) hk_set_count(&state.faults, &job.size, tally->num_targets + num_new);
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 4)
+__global__ void HK_RESIDENT(kBlockThreads, 4)
     write_nodes(const __grid_constant__ hk_compaction state, const Tally *tally) {
   const hk_compact_job &job = state.job;
   const int64_t num_targets = tally->num_targets;

@@ -83,7 +83,7 @@ __device__ bool pick(const hk_picking &picking, int round, hk_shuffle starts, hk
   return picked;
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 4)
+__global__ void HK_RESIDENT(kBlockThreads, 4)
     match_maximally(const __grid_constant__ hk_picking picking, Control *control) {
   const hk_match_job &job = picking.job;
   check_offsets(picking.faults, job.graph, &control->broken);

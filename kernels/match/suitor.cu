@@ -226,7 +226,7 @@ __device__ void run_auction(const State &state, hk_shuffle ties, int phase) {
 }
 
 template <bool kExact>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+__global__ void HK_RESIDENT(kBlockThreads, kResidentBlocks)
     match_greedily(const __grid_constant__ State state) {
   const hk_match_job &job = state.auction.job;
   Control *control = state.control;

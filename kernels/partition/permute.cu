@@ -156,7 +156,7 @@ __device__ void exchange_counts(const hk_permutation_job &job, uint32_t num_tile
 
 // Blocks beyond the tiles only help to sum the columns.
 template <typename S>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+__global__ void HK_RESIDENT(kBlockThreads, kResidentBlocks)
     permute_resident(const __grid_constant__ hk_permutation_job job, const hk_faults faults,
                      int num_tiles) {
   __shared__ typename TileSort<S>::Storage storage;
@@ -238,7 +238,7 @@ __device__ void count_tile(const hk_permutation_job &job, const Notes &notes, in
 }
 
 template <typename S, typename Id>
-__global__ void __launch_bounds__(kBlockThreads, kCountingBlocks)
+__global__ void HK_RESIDENT(kBlockThreads, kCountingBlocks)
     count_parts(const __grid_constant__ hk_permutation_job job, const hk_faults faults,
                 const Notes notes) {
   __shared__ uint32_t counts[S::kParts], guide[kMostBuckets + 1];
@@ -270,7 +270,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 template <typename S>
-__global__ void __launch_bounds__(kBlockThreads, kPlacingBlocks<S>)
+__global__ void HK_RESIDENT(kBlockThreads, kPlacingBlocks<S>)
     place_ids(const hk_permutation_job job, const Notes notes) {
   __shared__ typename TileSort<S>::Storage storage;
   const int64_t tile = blockIdx.x, num_parts = job.partition.num_parts;

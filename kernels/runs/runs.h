@@ -85,10 +85,6 @@ HK_SHARED hk_runs hk_planned_runs(const hk_csr *graph, const hk_plan *plan) {
   return runs;
 }
 
-HK_SHARED hk_hint hk_slot_hint(const hk_runs *runs, int64_t slot) {
-  return (hk_hint)(runs->hints[slot >> 2] >> (slot & 3) * 2 & 3);
-}
-
 HK_SHARED hk_run_of_slots hk_void_run(void) {
   const hk_run_of_slots run = {-1, 0, 0, false, false};
   return run;

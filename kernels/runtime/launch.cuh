@@ -12,6 +12,21 @@ constexpr unsigned kWholeWarp = 0xffffffffu;
 
 __device__ inline int lane() { return threadIdx.x % 32; }
 
+// For __launch_bounds__: `blocks` to a multiprocessor, or as many as the GPU can hold.
+constexpr int resident_at_most(int blocks, int threads) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+  constexpr int kMostBlocks = 32, kMostThreads = 2048;
+#else
+  constexpr int kMostBlocks = __CUDA_ARCH__ < 890 ? 16 : 24;
+  constexpr int kMostThreads = __CUDA_ARCH__ < 800 ? 1024 : 1536;
+#endif
+  const int fitting = kMostThreads / threads < kMostBlocks ? kMostThreads / threads : kMostBlocks;
+  return blocks < fitting ? blocks : fitting;
+}
+
+#define HK_RESIDENT(threads, blocks) \
+  __launch_bounds__(threads, hk::resident_at_most(blocks, threads))
+
 struct Grid {
   dim3 blocks;
   unsigned threads;

@@ -76,7 +76,7 @@ __device__ void count_kept(const Batch &batch, const hk_dice &dice) {
 }
 
 template <hk_keep kKeep, bool kWeighted>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+__global__ void HK_RESIDENT(kBlockThreads, kResidentBlocks)
     count_edges(const __grid_constant__ Batch batch) {
   lay_out_items(batch);
   if constexpr (kKeep != HK_BY_PICKS) {

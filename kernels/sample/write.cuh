@@ -88,7 +88,7 @@ __device__ int write_words(const Batch &batch, int64_t first_item, const Word &w
 }
 
 template <hk_keep kKeep>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+__global__ void HK_RESIDENT(kBlockThreads, kResidentBlocks)
     write_edges(const __grid_constant__ Batch batch) {
   const bool stored = stores_words(batch);
   const hk_dice *dice = stored ? nullptr : &shared_dice(batch);
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
 }
 
 // A thread to a row.
-static __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+static __global__ void HK_RESIDENT(kBlockThreads, kResidentBlocks)
     write_picks(const __grid_constant__ Batch batch) {
   const hk_sample_job &job = batch.job;
   const hk_dice &dice = shared_dice(batch);

@@ -120,7 +120,7 @@ __device__ void apply_op(hk_binary op, const Applier<Access> &applier) {
 }
 
 template <typename Access>
-__global__ void __launch_bounds__(32, kResidentBlocks<Access>)
+__global__ void HK_RESIDENT(32, kResidentBlocks<Access>)
     apply_edges(const Pass pass, const ApplyUnits units) {
   const Applier<Access> applier(pass, units, stage<typename Access::Id>(pass));
   if (!kIsGeneral<Access> && units.row_units == 1) {

@@ -175,14 +175,14 @@ __device__ void dot_slabs(const Pass &pass, const DotLanes &lanes,
 }
 
 template <typename Access>
-__global__ void __launch_bounds__(32, kResidentBlocks<Access>)
+__global__ void HK_RESIDENT(32, kResidentBlocks<Access>)
     dot_edges(const Pass pass, const DotLanes lanes) {
   const auto edges = stage<typename Access::Id>(pass);
   if (edges.count > 0) dot_slabs<Access>(pass, lanes, edges);
 }
 
 template <typename Access>
-__global__ void __launch_bounds__(32, kResidentBlocks<Access>)
+__global__ void HK_RESIDENT(32, kResidentBlocks<Access>)
     dot_runs(const Pass pass, const DotLanes lanes) {
   const hk_csr &graph = pass.job.graph;
   Edges<uint32_t> edges = {HK_PLAN_STEP, 0};

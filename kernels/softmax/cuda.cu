@@ -68,7 +68,7 @@ __device__ void write_tile(const Pass &pass, int64_t tile, Runs<typename Form::R
 
 // Stretches come before tiles, since they may take longer.
 template <typename Form>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks<Form>)
+__global__ void HK_RESIDENT(kThreads, kResidentBlocks<Form>)
     write_rows(const __grid_constant__ Pass pass) {
   __shared__ Runs<typename Form::Real> runs;
   runs.clear_ends();
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<Form>)
 
 // It starts only when the cuts are there, so it finds its pieces while write_rows ends.
 template <typename Form>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks<Form>)
+__global__ void HK_RESIDENT(kThreads, kResidentBlocks<Form>)
     write_hubs_and_padding(const __grid_constant__ Pass pass) {
   const hk_range padding = hk_padding_in(&pass.job.graph, pass.stretch_items, pass.unit());
 #pragma unroll 1

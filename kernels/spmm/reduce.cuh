@@ -172,7 +172,7 @@ struct Reducer {
 // A grid of tiles by slabs. With a plan, or with no tiles, it has one more column of blocks, the
 // first of which checks what belongs to no tile.
 template <typename Lane, bool kExtremum>
-__global__ void __launch_bounds__(kThreads, Lane::resident_blocks(kExtremum))
+__global__ void HK_RESIDENT(kThreads, Lane::resident_blocks(kExtremum))
     reduce_tiles(const __grid_constant__ Pass pass) {
   using Work = Reducer<Lane, kExtremum>;
   extern __shared__ __align__(16) char shared[];

@@ -334,7 +334,7 @@ class Gatherer {
 
 // A grid of parts of windows by slabs, and in the last slab of the first pass some blocks more.
 template <hk_real kType, bool kExtremum, int kHeads, bool kIsPlain>
-__global__ void __launch_bounds__(kMostWindowThreads, 1)
+__global__ void HK_RESIDENT(kMostWindowThreads, 1)
     gather_windows(const __grid_constant__ Sweep sweep) {
   extern __shared__ __align__(16) char shared[];
   __shared__ int next_task;

@@ -1,6 +1,7 @@
 # Tests that need the process's heap, or the GPU, to themselves.
 cc_test(
     name = "memory_test",
+    timeout = "long",
     srcs = glob([
         "*.cc",
         "*.h",

@@ -38,18 +38,19 @@ class Endurance : public Contract {};
 // enough for a leak of the smallest block to show.
 TEST_P(Endurance, AHugeNumberOfCallsLeavesMemoryFlat) {
   constexpr int64_t kNumCalls = 1000000, kHeapSlack = 32 << 10, kResidentSlack = 8 << 20;
-  std::vector<std::pair<std::unique_ptr<Call>, bool>> calls;
+  std::vector<std::tuple<std::string, std::unique_ptr<Call>, bool>> calls;
   ForEachSample([&](const Sample &sample, const Outcome &) {
     const Sample small = Shrunk(sample);
-    calls.emplace_back(std::make_unique<Call>(sample.op(), small.args, device()), true);
-    calls.emplace_back(
-        std::make_unique<Call>(sample.op(), small.args.With(Mistake(small)), device()), false);
+    for (const Args &mistake : {Args(), Mistake(small)}) {
+      auto call = std::make_unique<Call>(sample.op(), small.args.With(mistake), device());
+      calls.emplace_back(sample.name, std::move(call), mistake.size() == 0);
+    }
   });
   const auto run = [&](int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-      const auto &[call, is_valid] = calls[i % calls.size()];
+      const auto &[name, call, is_valid] = calls[i % calls.size()];
       call->raw().flags ^= HK_CALL_VERSIONED;
-      ASSERT_EQ(call->Start() == HK_OK, is_valid);
+      ASSERT_EQ(call->Start() == HK_OK, is_valid) << name;
       call->Release();
     }
   };

@@ -63,14 +63,19 @@ std::vector<Buffer> AllTheGpusMemory() {
 
 class FullGpu : public Contract {};
 
-// A fresh plugin has yet to load its kernels and to make its pool, which then fail too.
+// A fresh plugin has yet to make its pool and to load its kernels. It gets as far as those with a
+// host that has memory in reserve, as a framework does.
 TEST_P(FullGpu, IsAnErrorUntilAHugeAllocationIsFreed) {
   const FreshPlugin fresh;
+  Host host;
+  host.Reserve(size_t{1} << 30);
   std::vector<std::pair<std::unique_ptr<Call>, Outcome>> calls;
   const auto prepare = [&](const Sample &sample, const Outcome &plain) {
     for (const hk_op *op : {&sample.op(), &fresh.Find(sample.name)}) {
-      for (const Args &args : {sample.args, sample.args.With(Destinations(sample, plain))})
-        calls.emplace_back(std::make_unique<Call>(*op, args, device()), plain);
+      for (hk_host *lender : {static_cast<hk_host *>(nullptr), host.raw()}) {
+        calls.emplace_back(std::make_unique<Call>(*op, sample.args, device()), plain);
+        calls.back().first->raw().host = lender;
+      }
     }
   };
   ForEachSample(prepare);
@@ -83,7 +88,7 @@ TEST_P(FullGpu, IsAnErrorUntilAHugeAllocationIsFreed) {
     EXPECT_TRUE(outcome.status == HK_OK ? SameBits(outcome, plain)
                                         : Refused(outcome, HK_ERR_MEMORY, "memory"));
   }
-  EXPECT_GT(num_failures, calls.size() / 3);
+  EXPECT_GT(num_failures, calls.size() / 4);
 
   taken.clear();
   for (auto &[call, plain] : calls) EXPECT_TRUE(SameBits(call->Run(), plain));

@@ -1,7 +1,8 @@
 """Sizes past 2^31, which have kernels of their own. They need a device with 48 GB free."""
 
-import os
+import re
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -21,7 +22,7 @@ def _room(host):
     if host.device == "cuda":
         free = torch.cuda.mem_get_info()[0]
     else:
-        free = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        free = int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
     if free < 48e9:
         pytest.skip(f"the {host.device} has under 48 GB free")
     with torch.device(host.device):
@@ -47,6 +48,7 @@ def band_values():
 
 @pytest.mark.parametrize("effort", ["quick", "thorough"])
 def test_sums_and_winners_over_more_than_2_31_edges(host, effort):
+    """At this size the GPU makes and accepts a thorough plan, but does not follow its order."""
     if (host.device, effort) == ("cpu", "thorough"):
         pytest.skip("planning takes minutes")
     graph, (x, sums) = band(), band_values()
@@ -66,10 +68,12 @@ def test_values_for_more_than_2_31_edges():
 
 def test_attention_over_more_than_2_31_edges():
     """Equal scores give the mean."""
-    x, sums = band_values()
-    scores = torch.zeros(len(x), 1)
-    out = hopkit.call("attention.gat", *band(), x[:, None, None], scores, scores[:NUM_ROWS]).out
-    assert torch.allclose(out.flatten(), sums / DEGREE, rtol=1e-5)
+    graph, (x, sums) = band(), band_values()
+    x, zeros = x[:, None, None], torch.zeros(len(x), 1)
+    gat = hopkit.call("attention.gat", *graph, x, zeros, zeros[:NUM_ROWS])
+    dot = hopkit.call("attention.dot", *graph, zeros[:NUM_ROWS, None], x, x)
+    for results in (gat, dot):
+        assert torch.allclose(results.out.flatten(), sums / DEGREE, rtol=1e-5)
 
 
 def test_walks_and_samples_from_slots_past_2_31():

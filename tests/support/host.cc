@@ -29,6 +29,18 @@ void Host::LendThreads(Schedule schedule) {
   raw_.parallel_for = ParallelFor;
 }
 
+void Host::Reserve(size_t bytes) {
+  reserve_ = Allocate(kDLCUDA, bytes);
+  reserve_left_ = bytes;
+}
+
+Buffer Host::Take(Device memory, size_t bytes) {
+  if (!reserve_ || bytes == 0) return Allocate(memory, bytes);
+  if (bytes > reserve_left_) throw std::bad_alloc();
+  reserve_left_ = (reserve_left_ - bytes) / 256 * 256;
+  return {reserve_, reserve_.get() + reserve_left_};
+}
+
 DLManagedTensorVersioned *Host::Alloc(void *self, const DLTensor *like, int32_t result_or_scratch,
                                       void *stream) {
   Host &host = *static_cast<Host *>(self);
@@ -41,7 +53,7 @@ DLManagedTensorVersioned *Host::Alloc(void *self, const DLTensor *like, int32_t 
   const size_t shift = host.misaligned_ ? item_bytes : 0;
   Buffer buffer;
   try {
-    buffer = Allocate(like->device.device_type, shift + bytes);
+    buffer = host.Take(like->device.device_type, shift + bytes);
     Fill(like->device.device_type, buffer.get(), kPoison, shift + bytes, stream);
   } catch (const std::exception &error) {  // it must not unwind through the plugin
     ADD_FAILURE() << "allocating " << bytes << " bytes: " << error.what();

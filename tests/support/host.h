@@ -37,6 +37,8 @@ class Host {
   void FailRequest(size_t index) { failing_request_ = index; }
   // Allocations are then aligned to their element type and no further.
   void Misalign() { misaligned_ = true; }
+  // Allocations are then cut from one block of device memory, which is taken now.
+  void Reserve(size_t bytes);
   // `spoil` edits each tensor before the plugin gets it.
   void Spoil(std::function<void(DLManagedTensorVersioned &)> spoil) { spoil_ = std::move(spoil); }
 
@@ -48,6 +50,7 @@ class Host {
 
  private:
   struct Allocation;
+  Buffer Take(Device memory, size_t bytes);
   static DLManagedTensorVersioned *Alloc(void *self, const DLTensor *like,
                                          int32_t result_or_scratch, void *stream);
   static void Delete(DLManagedTensorVersioned *tensor);
@@ -61,6 +64,8 @@ class Host {
   std::function<void(DLManagedTensorVersioned &)> spoil_;
   std::vector<Request> requests_;
   std::vector<Buffer> retired_;
+  Buffer reserve_;
+  size_t reserve_left_ = 0;
   int num_live_ = 0;
   size_t live_scratch_bytes_ = 0, peak_scratch_bytes_ = 0;
   int64_t num_tasks_run_ = 0;
