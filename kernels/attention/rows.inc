@@ -195,9 +195,8 @@ static void TYPED(sum_run)(const hk_attention_state *state, const batch *run,
     const int64_t at = (int64_t)head * pass->value_width;
     const char *x = value_at(&pass->own_values, run->row, at),
                *sum = (const char *)(sums->second + at);
-    const VECTOR terms =
-        TYPED(dot_terms)(pass->own_values.type, x, REAL_TYPE, sum, sum, pass->value_width);
-    sums->extra[head] += TYPED(add_lanes)(terms, 1)[0];
+    const TYPED(operands) of = {pass->own_values.type, REAL_TYPE, x, sum, sum};
+    sums->extra[head] += TYPED(dot_heads)(of, 1, pass->value_width)[0];
   }
 }
 
@@ -310,7 +309,7 @@ static void TYPED(take_notes)(void *data, hk_range destinations) {
       const int64_t pitch = pass->num_heads;
       REAL *notes = (REAL *)hk_row(&state->notes, row) + head;
       const VECTOR log_sum = TYPED(read)(&noted->log_sum, row, head, count);
-      VECTOR product;
+      VECTOR product = ALL(0);
       TYPED(dots)(&noted->grad, &noted->out, pass->value_width, &self, heads, &product);
       TYPED(put)(notes + HK_NOTE_LOG_SUM * pitch, count, log_sum);
       TYPED(put)(notes + HK_NOTE_PRODUCT * pitch, count, product);

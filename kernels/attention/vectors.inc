@@ -45,48 +45,71 @@ HK_ALWAYS_INLINE VECTOR TYPED(fold)(VECTOR even, VECTOR odd, int distance) {
          TYPED(exchange)(TYPED(select)(is_odd, even, odd), distance);
 }
 
-// The terms of a dot product. `later` is what `right` will be for a later slot.
-HK_ALWAYS_INLINE VECTOR TYPED(dot_terms)(hk_real left_type, const char *left, hk_real right_type,
-                                         const char *right, const char *later, int32_t width) {
-  VECTOR sum = {0};
-  int32_t column = 0;
-  const int64_t left_bytes = hk_real_bytes(left_type), right_bytes = hk_real_bytes(right_type);
+// Where one head starts in each operand of a dot product. `later` is what `right` will be for a
+// later slot.
+typedef struct TYPED(operands) {
+  hk_real left_type, right_type;
+  const char *left, *right, *later;
+} TYPED(operands);
+
+// The dot products of `num_heads` heads, a constant power of two, by one tree of additions. Lane i
+// gets that of head i % num_heads.
+HK_ALWAYS_INLINE VECTOR TYPED(dot_heads)(TYPED(operands) of, int num_heads, int64_t width) {
+  VECTOR terms[8];
+  HK_UNROLLED(h, 8, terms[h] = ALL(0))
+#define ADD_COLUMNS(count)                                                                    \
+  HK_UNROLLED(h, num_heads, {                                                                 \
+    const int64_t left_at = (h * width + column) * hk_real_bytes(of.left_type);               \
+    const int64_t right_at = (h * width + column) * hk_real_bytes(of.right_type);             \
+    prefetch_columns(of.later + right_at);                                                    \
+    terms[h] =                                                                                \
+        TYPED(hk_vfma)(TYPED(hk_vload)(of.left_type, of.left + left_at, count),               \
+                       TYPED(hk_vload)(of.right_type, of.right + right_at, count), terms[h]); \
+  })
+  int64_t column = 0;
   for (; column + LANES <= width; column += LANES) {
-    prefetch_columns(later + column * right_bytes);
-    sum = TYPED(hk_vfma)(TYPED(hk_vload)(left_type, left + column * left_bytes, LANES),
-                         TYPED(hk_vload)(right_type, right + column * right_bytes, LANES), sum);
+    ADD_COLUMNS(LANES)
   }
-  if (column == width) return sum;
-  prefetch_columns(later + column * right_bytes);
-  return TYPED(hk_vfma)(TYPED(hk_vload)(left_type, left + column * left_bytes, width - column),
-                        TYPED(hk_vload)(right_type, right + column * right_bytes, width - column),
-                        sum);
+  if (column < width) {
+    ADD_COLUMNS((int)(width - column))
+  }
+#undef ADD_COLUMNS
+  HK_UNROLLED(h, num_heads / 2, terms[h] = TYPED(fold)(terms[2 * h % 8], terms[(2 * h + 1) % 8], 1))
+  HK_UNROLLED(h, num_heads / 4, terms[h] = TYPED(fold)(terms[2 * h % 8], terms[(2 * h + 1) % 8], 2))
+  if (num_heads == 8) terms[0] = TYPED(fold)(terms[0], terms[1], 4);
+  return TYPED(add_lanes)(terms[0], num_heads);
 }
 
-// Up to four heads at a time share one tree of additions.
-HK_ALWAYS_INLINE void TYPED(dots_of)(hk_real type, const hk_matrix *own, const hk_matrix *gathered,
-                                     int32_t width, const batch *slots, group heads,
-                                     VECTOR *restrict dots) {
-  enum { AT_ONCE = LANES < 4 ? LANES : 4 };
-  const int64_t head_bytes = width * hk_real_bytes(type);
-  const char *left = hk_row(own, slots->row);
+// `at_once` is a constant that divides the group's heads.
+HK_ALWAYS_INLINE void TYPED(dots_by)(hk_real type, int at_once, const hk_matrix *own,
+                                     const hk_matrix *gathered, int32_t width, const batch *slots,
+                                     group heads, VECTOR *restrict dots) {
   MASK lanes = {0};
   for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
-  for (int i = 0; i < slots->count; i++) {
-    const char *right = hk_row(gathered, slots->ids[i]);
-    const char *later = hk_row(gathered, slots->ids[i + AHEAD]);
-    VECTOR all = {0};
-    for (int head = 0; head < heads.num_heads; head += AT_ONCE) {
-      VECTOR terms[8] = {{0}};
-      HK_UNROLLED(h, hk_min(AT_ONCE, heads.num_heads - head), {
-        const int64_t at = (heads.first_head + head + h) * head_bytes;
-        terms[h] = TYPED(dot_terms)(type, left + at, type, right + at, later + at, width);
-      })
-      VECTOR sums = TYPED(fold)(terms[0], terms[1], 1);
-      if (AT_ONCE == 4) sums = TYPED(fold)(sums, TYPED(fold)(terms[2], terms[3], 1), 2);
-      all = TYPED(select)((MASK)(lanes >= head), TYPED(add_lanes)(sums, AT_ONCE), all);
+  const hk_matrix rows = *gathered;  // a copy, which the stores cannot touch
+  const batch listed = *slots;
+  for (int head = 0; head < heads.num_heads; head += at_once) {
+    const int64_t at = (int64_t)(heads.first_head + head) * width * hk_real_bytes(type);
+    const char *left = hk_row(own, slots->row) + at;
+    const MASK is_new = (MASK)(lanes >= head);
+    for (int i = 0; i < listed.count; i++) {
+      const TYPED(operands) of = {type, type, left, hk_row(&rows, listed.ids[i]) + at,
+                                  hk_row(&rows, listed.ids[i + AHEAD]) + at};
+      const VECTOR found = TYPED(dot_heads)(of, at_once, width);
+      dots[i] = head == 0 ? found : TYPED(select)(is_new, found, dots[i]);
     }
-    dots[i] = all;
+  }
+}
+
+// Heads of 16 values have so few loads that the loop over their columns would cost as much.
+HK_ALWAYS_INLINE void TYPED(dots_of)(hk_real type, const hk_matrix *own, const hk_matrix *gathered,
+                                     int32_t width, const batch *slots, group heads, VECTOR *dots) {
+  if (LANES >= 8 && type >= HK_F32 && heads.num_heads % 8 == 0 && width == 16) {
+    TYPED(dots_by)(type, 8, own, gathered, 16, slots, heads, dots);
+  } else if (LANES >= 4 && heads.num_heads % 4 == 0) {
+    TYPED(dots_by)(type, 4, own, gathered, width, slots, heads, dots);
+  } else {
+    TYPED(dots_by)(type, 1, own, gathered, width, slots, heads, dots);
   }
 }
 

@@ -115,8 +115,9 @@ TEST_P(Attention, MatchesTheReferenceOnEveryGraphShape) {
 }
 
 TEST_P(Attention, MatchesTheReferenceForEveryTypeAndShape) {
-  const std::pair<int64_t, int64_t> shapes[] = {{1, 1},  {1, 7},  {8, 8},  {8, 16}, {3, 47},
-                                                {4, 64}, {5, 12}, {37, 1}, {19, 4}, {2, 256}};
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 1},  {1, 7},   {8, 8},  {8, 16},
+                                                {3, 47}, {4, 64},  {5, 12}, {37, 1},
+                                                {19, 4}, {2, 256}, {16, 16}};
   int turn = 0;
   for (DLDataType type : kFloatTypes) {
     for (const auto &[heads, width] : shapes) {
