@@ -74,7 +74,7 @@ HK_SHARED int64_t hk_label_score(const hk_planner *p, const hk_ballot_box *box, 
   const uint32_t label = box->labels[at];
   const bool is_own = label == p->label[unit];
   const uint64_t others = p->label_slots[label] - (is_own ? p->unit_slots[unit] : 0);
-  const int64_t share = (int64_t)hk_min((others << 12) / p->graph.num_slots, 1 << 12);
+  const int64_t share = hk_min((others << 12) / p->graph.num_slots, 1 << 12);
   const int64_t surplus = ((int64_t)box->votes[at] << 12) - share * box->num_cast;
   return surplus * (INT64_C(1) << 32) + (is_own ? UINT32_MAX : (label * 0x85ebca6bU + 1) >> 1);
 }

@@ -38,8 +38,7 @@ static void run_task(void *data, hk_range task) {
 }
 
 static void run_listed(void *data, hk_range listed) {
-  _Static_assert((int)HK_RUN_BATCH_SLOTS <= (int)HK_COMBINE_ITEMS,
-                 "a batch must fit the inner kernel");
+  _Static_assert(HK_COMBINE_ITEMS - HK_RUN_BATCH_SLOTS >= 0, "a batch must fit the inner kernel");
   const sddmm_state *state = data;
   const hk_sddmm_job *job = state->job;
   hk_run_batch batch;

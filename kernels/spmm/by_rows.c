@@ -3,6 +3,8 @@
 //
 // A row goes whole to the task in which it ends, unless it is longer than a task. Then each task
 // reduces its own piece, and the pieces are merged in order afterwards.
+#include <assert.h>
+
 #include "kernels/message/plan_cpu.h"
 #include "kernels/runtime/cpu.h"
 #include "kernels/spmm/folder.h"
@@ -125,6 +127,7 @@ static hk_status allocate_partials(hk_context *context, spmm_state *state) {
       hk_reserve(&bytes, 2 * state->num_tasks * state->folder.partial_bytes);
   char *memory = NULL;
   HK_TRY(hk_scratch(context, bytes, &memory));
+  assert(memory);  // there is a task
   state->pieces = (shared_piece(*)[2])memory;
   state->folder.partials = memory + partials_at;
   for (int64_t task = 0; task < state->num_tasks; task++) {

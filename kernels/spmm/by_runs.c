@@ -81,8 +81,7 @@ static void join_rows(void *data, hk_range stretches) {
 }
 
 hk_status hk_fold_by_runs(hk_context *context, const hk_folder *folder) {
-  _Static_assert((int)HK_RUN_BATCH_RUNS <= (int)HK_BATCH_ROWS &&
-                     (int)HK_RUN_BATCH_SLOTS <= (int)HK_BATCH_SLOTS,
+  _Static_assert(HK_BATCH_ROWS - HK_RUN_BATCH_RUNS >= 0 && HK_BATCH_SLOTS - HK_RUN_BATCH_SLOTS >= 0,
                  "a batch of runs must fit the inner kernel's");
   const hk_spmm_job *job = folder->job;
   spmm_state state = {*folder,

@@ -22,7 +22,7 @@ struct Trial {
 };
 
 // Runs the case that the choices describe. A broken promise is a GoogleTest failure.
-Trial Fuzz(Choices choices);
+Trial Fuzz(Choices choose);
 
 // As many as take a few seconds under the sanitizers.
 extern const int kNumSeededTrials;

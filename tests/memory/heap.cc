@@ -28,7 +28,7 @@ bool Grants() {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): glibc's own entry points
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-*): glibc's own names
 extern "C" {
 
 void *__libc_malloc(size_t size);
@@ -52,7 +52,7 @@ void free(void *memory) noexcept {
   __libc_free(memory);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-*)
 
 #endif
 
