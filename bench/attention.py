@@ -144,6 +144,11 @@ def measure_gat(name: str, source: workloads.Graph) -> tuple[Row, Row | None]:
         lambda graph: with_gradients(partial(unfused_gat, layer, graph, x), leaves, grad),
         (x, grad),
     )
+    # It holds the gathered sources, the messages and their gradient at once.
+    pyg_bytes = 3 * source.num_edges * grad[0].nbytes
+    if x.is_cuda and pyg_bytes > torch.cuda.mem_get_info()[1]:
+        print(f"{name}: PyG would need over {pyg_bytes / 1e9:.0f} GB.")
+        return row, None
     try:
         peer = measure(f"{name}, PyG", pyg_step(layer, source, x, grad), (x, grad), expected)
     except torch.cuda.OutOfMemoryError:
@@ -183,6 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     options = parse_options(parser, workloads.NAMES, cpu_scale=0.005)
     torch.manual_seed(options.seed)
+    gc.freeze()  # or each collection would search all of PyG and torch
     gat, pyg, dot = [], [], []
     for name in options.graphs:
         source = build_graph(name, options)

@@ -26,13 +26,14 @@ import chart
 ROOT = Path(__file__).resolve().parents[1]
 PAGE, README, CHART = ROOT / "docs/benchmarks.md", ROOT / "README.md", ROOT / "docs/speed.svg"
 DATA = Path(os.environ.get("HOPKIT_SHARED", ROOT.parent / "shared")) / "data"
+CARDS = ("H100", "H200")  # each has its own main section
 REAL = ("pubmed", "facebook_pages", "github", "squirrel", "gowalla", "mesh_4elt")
 
 _FEW = ("--sums-only", "--types", "f32", "--widths")
 _THREADS = ("--device", "cpu", "--threads")
 _CPU_SUMS = ("spmm", "--widths", "16", "64", "128", "256", *_THREADS)
 GPU_SECTIONS = {
-    "H100": ("spmm",),
+    **dict.fromkeys(CARDS, ("spmm",)),
     "smaller graphs": ("spmm", "--scale", "0.3", "--seed", "1", *_FEW, "16", "128"),
     "larger graphs": ("spmm", "--scale", "2", "--seed", "2", *_FEW, "128"),
     "uniform graph": ("spmm", "--graphs", "uniform", "--widths", "16", "47", "128"),
@@ -58,10 +59,11 @@ SECTIONS = GPU_SECTIONS | {
 # A label, and the section, the title's start and the column of the speed-ups that it sums up.
 HEADLINES = (
     ("Weighted sum, H100, over cuSPARSE", "H100", "Weighted sum", "speed-up"),
+    ("Weighted sum, H200, over cuSPARSE", "H200", "Weighted sum", "speed-up"),
     ("Max with winners, H100, over DGL or torch", "H100", "Max", "speed-up"),
     ("8 heads of 16, H100, over DGL or cuSPARSE", "H100", "Sum of", "speed-up"),
     (
-        "GAT layer with gradients, H100, over PyG",
+        "GAT layer with gradients, GPU, over PyG",
         "attention",
         "The same layer",
         "speed-up, thorough",
@@ -146,7 +148,11 @@ def summarise() -> None:
 def can_run(name: str) -> bool:
     if name not in GPU_SECTIONS:
         return int(SECTIONS[name][-1]) <= len(os.sched_getaffinity(0))
-    return torch.cuda.is_available() and (name != "real graphs" or DATA.is_dir())
+    if not torch.cuda.is_available():
+        return False
+    if name in CARDS:
+        return name in torch.cuda.get_device_name()
+    return name != "real graphs" or DATA.is_dir()
 
 
 def main() -> None:

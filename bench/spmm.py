@@ -272,8 +272,8 @@ def main() -> None:
     tables = {
         "Weighted sum:": sums,
         f"The thorough plan, at width {USUAL_WIDTH} in f32:": plans,
-        "Max with its winners, in f32, beside recorded peers:": maxima,
-        f"Sum of {NUM_HEADS} heads of {USUAL_WIDTH // NUM_HEADS}, beside recorded peers:": heads,
+        "Max with its winners, in f32, beside peers recorded on an H100:": maxima,
+        f"Sum of {NUM_HEADS} heads of {USUAL_WIDTH // NUM_HEADS}, likewise:": heads,
     }
     for title, rows in tables.items():
         if rows:

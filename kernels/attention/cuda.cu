@@ -4,12 +4,9 @@
 namespace hk::attention {
 namespace {
 
-// Estimates for an H100.
-constexpr int kMinReuse = 64;          // slots for each gathered row
-constexpr int kNarrowSlabBytes = 128;  // of a row, where the rows overflow the L2
-constexpr int kWideSlabBytes = 1024;   // no limit
-constexpr int kSplitSlots = 16;        // of a row of the mean length, for each split
-constexpr int kTurnItems = 32;         // rows and slots that make a team worth launching
+// Measured on an H200.
+constexpr int kSplitSlots = 16;  // of a row of the mean length, for each split
+constexpr int kTurnItems = 32;   // rows and slots that make a team worth launching
 constexpr int kMaxGridHeight = 65535;
 
 int log2_from(int64_t count, int most) {
@@ -18,24 +15,13 @@ int log2_from(int64_t count, int most) {
   return log2;
 }
 
-// Each slab rereads the ids, so wide slabs are cheaper. But where rows are gathered often, a slab
-// narrow enough for more of it to stay in L2 gains more than that.
-int choose_log2_slab_lanes(const hk_attention_pass &pass, const hk_cuda_traits &device,
-                           int log2_head_lanes) {
-  const int64_t lane_bytes = kColumns * hk_real_bytes(pass.values.type);
-  const int widest = log2_from(int64_t{pass.num_heads} << log2_head_lanes, 5);
-  const bool is_reused = pass.work.graph.num_slots >= kMinReuse * pass.values.num_rows;
-  const bool overflows = (pass.values.num_rows * lane_bytes << widest) > device.l2_bytes;
-  const int bytes = is_reused && overflows ? kNarrowSlabBytes : kWideSlabBytes;
-  return max(log2_head_lanes, log2_from(bytes / lane_bytes, widest));
-}
-
-Geometry choose_geometry(const hk_attention_pass &pass, const hk_cuda_traits &device) {
+Geometry choose_geometry(const hk_attention_pass &pass) {
   const hk_csr &graph = pass.work.graph;
   const int32_t width = max(max(pass.key_width, pass.value_width), 1);
   Geometry geometry = {log2_from(hk_ceil_div(width, kColumns), 5)};
   geometry.num_chunks = static_cast<int32_t>(hk_ceil_div(width, kChunkColumns));
-  geometry.log2_slab_lanes = choose_log2_slab_lanes(pass, device, geometry.log2_head_lanes);
+  geometry.log2_slab_lanes = log2_from(int64_t{pass.num_heads} << geometry.log2_head_lanes, 5);
+  geometry.log2_slab_lanes = max(geometry.log2_slab_lanes, geometry.log2_head_lanes);
   // Teams wait for the longest of their runs, and splits idle on a short one.
   const int64_t degree = graph.num_slots / hk_max(graph.num_rows, 1);
   const int log2_splits = log2_from(degree / kSplitSlots, 5 - geometry.log2_slab_lanes);
@@ -118,13 +104,12 @@ hk_status run_pass(hk_context *context, PassKernel walk, Pass pass) {
 }
 
 hk_status run(hk_context *context, const hk_attention_job &job) {
-  const hk_cuda_traits device = hk_cuda_device_traits(context);
   const int64_t four_bytes = job.passes[0].values.type == HK_F64 ? 32 : 16;
   Pass passes[2] = {};
   int64_t partial_bytes = 0;
   for (int i = 0; i < job.num_passes; i++) {
     const hk_attention_pass &given = job.passes[i];
-    Pass &pass = passes[i] = {given, context->faults, choose_geometry(given, device), given.factor,
+    Pass &pass = passes[i] = {given, context->faults, choose_geometry(given), given.factor,
                               given.dropout.scale};
     pass.narrow_bound = hk_min(given.work.graph.indices.bound, int64_t{1} << 31);
     HK_TRY(hk_check_runs_cuda(context, &pass.work));

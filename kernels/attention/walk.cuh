@@ -9,7 +9,7 @@
 namespace hk::attention {
 
 // The resident warps are the most at which the f32 kernels for sm_90 spill little or nothing.
-constexpr int kWarps = 1;
+constexpr int kWarps = 4;
 constexpr int kResidentGatWarps = 28, kResidentDotWarps = 20, kResidentOtherWarps = 16;
 
 template <typename Walker>
@@ -120,7 +120,7 @@ __global__ void HK_RESIDENT(32 * kWarps, resident_warps<Walker>() / kWarps)
   __shared__ Stage<Id> stages[kWarps];
   admit_next_kernel();
   const Geometry &geometry = pass.geometry;
-  const int warp = kWarps == 1 ? 0 : threadIdx.x / 32;
+  const int warp = threadIdx.x / 32;
   Stage<Id> &stage = stages[warp];
   if (lane() < geometry.runs_per_warp) {
     const int64_t first_run = (int64_t{blockIdx.x} * kWarps + warp) * geometry.runs_per_warp;

@@ -4,8 +4,6 @@
 
 enum { INDICES_PER_TASK = 2048, DIGIT_BITS = 11, NUM_DIGITS = 1 << DIGIT_BITS };
 
-_Static_assert(INDICES_PER_TASK % HK_WINDOW_RUNS == 0, "hk_count_reads needs whole windows");
-
 typedef struct step_job {
   const hk_planner *planner;
   hk_step step;

@@ -17,11 +17,6 @@ static hk_status sort(sequence *self, int64_t count, int64_t largest_key) {
   return self->device->sort(self->context, &self->planner, count, (uint32_t)largest_key);
 }
 
-static hk_status take_cleared(sequence *self, int64_t bytes, char **memory) {
-  HK_TRY(hk_scratch_for_arrays(self->context, bytes, memory));
-  return self->device->clear(self->context, *memory, bytes);
-}
-
 static hk_status allocate(sequence *self) {
   hk_planner *p = &self->planner;
   const int64_t num_rows = p->graph.num_rows;
@@ -30,7 +25,9 @@ static hk_status allocate(sequence *self) {
   const int64_t num_words = 1 + (int64_t)(sizeof(hk_gaps) / sizeof(uint64_t)) + 2 * num_rows;
   const int64_t num_ids = HK_COUNT_OF(by_run) * p->runs.count + HK_COUNT_OF(by_row) * num_rows;
   char *memory = NULL;
-  HK_TRY(take_cleared(self, num_words * sizeof(uint64_t) + num_ids * sizeof(uint32_t), &memory));
+  const int64_t bytes = num_words * (int64_t)sizeof(uint64_t) + num_ids * (int64_t)sizeof(uint32_t);
+  HK_TRY(hk_scratch_for_arrays(self->context, bytes, &memory));
+  HK_TRY(self->device->clear(self->context, memory, bytes));
   p->unheard = (hk_faults){(uint64_t *)memory, 0, false};
   p->gaps = (hk_gaps *)(p->unheard.word + 1);
   p->unit_slots = (uint64_t *)(p->gaps + 1);
@@ -74,23 +71,6 @@ static hk_status list_runs(sequence *self) {
   return each(self, HK_STEP_write_long_row, runs->num_stretches);
 }
 
-static hk_status give_hints(sequence *self) {
-  hk_planner *p = &self->planner;
-  const int64_t num_windows = hk_ceil_div(p->runs.count, HK_WINDOW_RUNS);
-  const int64_t num_words = hk_ceil_div(p->graph.num_slots, HK_HINTS_PER_WORD);
-  p->window_counters = hk_ceil_div(p->graph.num_slots, num_windows);
-  const int64_t num_counts = num_windows * (1 + p->window_counters);
-  char *memory = NULL;
-  HK_TRY(take_cleared(self, num_words * sizeof(uint64_t) + num_counts * sizeof(uint32_t), &memory));
-  p->hint_words = (uint64_t *)memory;
-  p->hot_reads = (uint32_t *)(p->hint_words + num_words);
-  p->reads = p->hot_reads + num_windows;
-  HK_TRY(each(self, HK_STEP_count_reads, p->runs.count));
-  HK_TRY(each(self, HK_STEP_find_hot_reads, num_windows));
-  HK_TRY(each(self, HK_STEP_find_hints, p->runs.count));
-  return each(self, HK_STEP_write_hints, hk_hint_bytes(&p->graph));
-}
-
 hk_status hk_plan_runs(hk_context *context, const hk_runs_job *job,
                        const hk_planner_device *device) {
   sequence self = {context, device, {job->graph, job->runs}};
@@ -98,6 +78,5 @@ hk_status hk_plan_runs(hk_context *context, const hk_runs_job *job,
   HK_TRY(device->clear(context, quick_end, job->runs.list - quick_end));
   HK_TRY(allocate(&self));
   HK_TRY(place_rows(&self));
-  HK_TRY(list_runs(&self));
-  return give_hints(&self);
+  return list_runs(&self);
 }

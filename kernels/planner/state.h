@@ -27,10 +27,6 @@ typedef struct hk_planner {
   uint32_t *first, *end, *label, *wish;
   uint64_t *unit_slots, *label_slots;
   hk_gaps *gaps;
-  uint32_t *reads;      // [window][window_counters] how often a window reads sources, by their hash
-  uint32_t *hot_reads;  // [window] the least count of a hot source
-  uint64_t *hint_words;
-  int64_t window_counters;
   uint32_t round;
 } hk_planner;
 
@@ -38,8 +34,7 @@ typedef struct hk_planner {
 #define HK_PLANNER_STEPS(STEP)                                                                \
   STEP(start_order) STEP(open_level) STEP(gather_units) STEP(vote) STEP(move) STEP(merge_units) \
   STEP(key_by_unit) STEP(note_place) STEP(measure_gaps) STEP(choose_place) STEP(key_by_place)   \
-  STEP(key_by_length) STEP(write_run) STEP(write_long_row) STEP(count_reads) STEP(find_hot_reads) \
-  STEP(find_hints) STEP(write_hints)
+  STEP(key_by_length) STEP(write_run) STEP(write_long_row)
 // clang-format on
 
 #define HK_STEP_NAME(name) HK_STEP_##name,

@@ -4,7 +4,6 @@
 
 #include "kernels/planner/communities.h"
 #include "kernels/planner/gaps.h"
-#include "kernels/planner/hints.h"
 #include "kernels/planner/listing.h"
 
 #define HK_STEP_CASE(name) \

@@ -8,9 +8,8 @@
 //   a word or two, the last of which is the *gain*: the percentage of the edges whose ends are near
 //   each other in the order of work, less that in the given order;
 //   two words for each run, in the order of work;
-//   a word for each stretch: the long row that begins in it, or -1;
-//   a byte for every four slots, with their two-bit hints.
-// The gain and the hints only steer the work. The rest is verified on every use, by a sum of hashes
+//   a word for each stretch: the long row that begins in it, or -1.
+// The gain only steers the work. The rest is verified on every use, by a sum of hashes
 // that equals the graph's own only if every run is listed once.
 #ifndef HOPKIT_KERNELS_RUNS_RUNS_H
 #define HOPKIT_KERNELS_RUNS_RUNS_H
@@ -25,7 +24,6 @@ enum { HK_GAIN_WORD = -1 };  // counted from the list
 // Without a thorough plan the pointers are NULL, and runs are worked out from the offsets.
 typedef struct hk_runs {
   char *list, *long_rows;
-  uint8_t *hints;
   int64_t count;  // including void ones
   int64_t num_stretches;
   int32_t log2_limit;
@@ -38,13 +36,6 @@ typedef struct hk_run_of_slots {
   int32_t length;
   bool is_first, is_whole;  // of its row
 } hk_run_of_slots;
-
-// How soon a slot's source is read again.
-typedef enum hk_hint {
-  HK_HINT_NEAR,  // by the neighbouring communities: worth a place in a shared cache
-  HK_HINT_HOT,   // by the neighbouring runs: worth a place in a processor's own cache
-  HK_HINT_FAR,   // not soon
-} hk_hint;
 
 // The longest run must be a small part of the whole, but each long row costs a join.
 HK_SHARED int32_t hk_log2_run_limit(const hk_csr *graph) {
@@ -67,11 +58,9 @@ HK_SHARED int64_t hk_run_list_offset(const hk_csr *graph) {
   return hk_round_up(hk_plan_bytes(graph) + 1, 2 * sizeof(int64_t));
 }
 
-HK_SHARED int64_t hk_hint_bytes(const hk_csr *graph) { return hk_ceil_div(graph->num_slots, 4); }
-
 HK_SHARED int64_t hk_thorough_plan_bytes(const hk_csr *graph) {
   const hk_runs runs = hk_unplanned_runs(graph);
-  return hk_run_list_offset(graph) + hk_hint_bytes(graph) +
+  return hk_run_list_offset(graph) +
          (2 * runs.count + runs.num_stretches) * (int64_t)sizeof(int64_t);
 }
 
@@ -80,7 +69,6 @@ HK_SHARED hk_runs hk_planned_runs(const hk_csr *graph, const hk_plan *plan) {
   hk_runs runs = hk_unplanned_runs(graph);
   runs.list = plan->bytes + hk_run_list_offset(graph);
   runs.long_rows = runs.list + 2 * runs.count * sizeof(int64_t);
-  runs.hints = (uint8_t *)runs.long_rows + runs.num_stretches * sizeof(int64_t);
   runs.parameter = plan->parameter;
   return runs;
 }

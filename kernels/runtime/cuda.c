@@ -14,6 +14,8 @@ enum {
   // Our pool keeps this much between calls; with none, each call after a wait maps memory again.
   KEPT_SCRATCH_BYTES = 256 << 20,
   NUM_WORDS = 64,
+  LOADING_BYTES = 16 << 20,  // several times the largest file's kernels
+  LOG2_KERNEL_SLOTS = 11,    // likewise their number
 };
 
 static pthread_once_t started = PTHREAD_ONCE_INIT;
@@ -24,6 +26,7 @@ static int (*get_driver_context)(void **context);
 static int (*set_driver_context)(void *context);
 static hk_cuda_traits traits[HK_MAX_DEVICES];
 static _Atomic(cudaMemPool_t) scratch_pools[HK_MAX_DEVICES];
+static _Atomic(const void *) admitted[HK_MAX_DEVICES][1 << LOG2_KERNEL_SLOTS];
 static int64_t *words;
 static atomic_bool word_is_lent[NUM_WORDS];
 
@@ -97,6 +100,32 @@ hk_status hk_cuda_enter(hk_context *context, int device_id, hk_cuda_guard *guard
 
 void hk_cuda_leave(const hk_cuda_guard *guard) {
   if (guard->switched) set_driver_context(guard->driver_context);
+}
+
+static cudaError_t check_room_to_load(void) {
+  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cudaError_t error = cudaMemGetInfo(&free_bytes, &total_bytes);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  return error == cudaSuccess && free_bytes < LOADING_BYTES ? cudaErrorMemoryAllocation : error;
+}
+
+// A kernel that is left out of the table, by a race or for want of room, is only checked again.
+hk_status hk_cuda_admit(hk_context *context, const void *kernel) {
+  const uint64_t home =
+      (uintptr_t)kernel * UINT64_C(0x9e3779b97f4a7c15) >> (64 - LOG2_KERNEL_SLOTS);
+  _Atomic(const void *) *slot = NULL;
+  for (uint64_t probe = 0; probe < 32; probe++) {
+    slot = &admitted[context->device.device_id][(home + probe) % (1 << LOG2_KERNEL_SLOTS)];
+    const void *held = *slot;
+    if (held == kernel) return HK_OK;
+    if (!held) break;
+  }
+  HK_TRY(hk_cuda_status(context, (int)check_room_to_load()));
+  *slot = kernel;
+  return HK_OK;
 }
 
 // A pool of our own, so that the settings of the host's default pool stay as they are.

@@ -24,6 +24,10 @@ HK_C_API void hk_cuda_leave(const hk_cuda_guard *guard);
 // Turns a cudaError_t into a status, and keeps its text in the context.
 HK_C_API hk_status hk_cuda_status(hk_context *context, int error);
 
+// CUDA loads a kernel on its first use, and one that finds no room can never be loaded again. So
+// call this before any use. It gives HK_ERR_MEMORY if the kernel is new and the GPU all but full.
+HK_C_API hk_status hk_cuda_admit(hk_context *context, const void *kernel);
+
 typedef enum hk_cuda_memory {
   HK_CUDA_RESULT,   // may be freed at any time, on any thread: freeing waits for the device
   HK_CUDA_PINNED,   // the same, in host memory that every device can write

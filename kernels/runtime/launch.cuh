@@ -41,6 +41,7 @@ struct Grid {
 template <typename... Parameters, typename... Arguments>
 hk_status launch(hk_context *context, const Grid &grid, void (*kernel)(Parameters...),
                  const Arguments &...arguments) {
+  HK_TRY(hk_cuda_admit(context, reinterpret_cast<const void *>(kernel)));
   cudaLaunchAttribute manner = {};
   if (grid.together) {
     manner.id = cudaLaunchAttributeCooperative;

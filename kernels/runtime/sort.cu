@@ -1,30 +1,16 @@
-#include <atomic>
 #include <cub/device/device_radix_sort.cuh>
 
 #include "kernels/runtime/cuda.h"
 #include "kernels/runtime/sort.cuh"
 
 namespace hk {
-namespace {
-
-// CUB keeps its first answer about a device for good, even a failure to load its kernels into a
-// full GPU. So they are loaded here, where a later call can try again.
-hk_status load_cub(hk_context *context) {
-  static std::atomic<bool> is_loaded[HK_MAX_DEVICES];
-  std::atomic<bool> &loaded = is_loaded[context->device.device_id];
-  int version = 0;
-  if (!loaded) HK_TRY(hk_cuda_status(context, cub::PtxVersionUncached(version)));
-  loaded = true;
-  return HK_OK;
-}
-
-}  // namespace
 
 template <typename Word>
 hk_status sort_pairs(hk_context *context, int64_t count, uint64_t largest_key, Pairs<Word> *pairs,
                      Pairs<Word> spare) {
   if (count < 2 || largest_key == 0) return HK_OK;
-  HK_TRY(load_cub(context));
+  // CUB's kernels are admitted together, under this function's name.
+  HK_TRY(hk_cuda_admit(context, reinterpret_cast<const void *>(sort_pairs<Word>)));
   cub::DoubleBuffer<Word> keys(pairs->keys, spare.keys), values(pairs->values, spare.values);
   char *scratch = nullptr;
   size_t scratch_bytes = 0;

@@ -25,6 +25,7 @@ hk_status grid_together(hk_context *context, int64_t wanted, Grid *grid) {
     each = kMostBlocks;
     for (const void *kernel : {reinterpret_cast<const void *>(kKernels)...}) {
       int blocks = 0;
+      HK_TRY(hk_cuda_admit(context, kernel));
       HK_TRY(hk_cuda_status(context, cudaOccupancyMaxActiveBlocksPerMultiprocessor(
                                          &blocks, kernel, kBlockThreads, 0)));
       each = hk_min(each, blocks);

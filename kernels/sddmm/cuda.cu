@@ -17,7 +17,7 @@ constexpr int kCachedPercent = 125;    // of the L2: sources up to this size nee
 constexpr int kMinBandBytes = 128;     // gathered for each slot that a band stages
 // Slots for each source and for each destination: in all, and in a band.
 constexpr int kMinReuse = 32, kMinBandReuse = 8;
-constexpr int kMinRunReuse = 8;
+constexpr int kMinRunReuse = 20;
 constexpr int kMaxBands = 64;
 constexpr int kMinMarkedBytes = 256;  // in a row of `out`
 

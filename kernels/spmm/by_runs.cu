@@ -6,10 +6,11 @@
 namespace hk::spmm {
 namespace {
 
-constexpr int kMinReuse = 3, kMinCopiedReuse = 8;  // slots per source
+// Measured on an H200.
+constexpr int kMinReuse = 20, kMinOddHalvesReuse = 8;  // slots per source
 constexpr int kSparseDegree = 32, kDenseDegree = 128;
-constexpr int kEnoughBlocks = 3;  // for each multiprocessor
-constexpr int kScratchBudgets = 3;
+constexpr int kNarrowRowBytes = 64;
+constexpr int kScratchBudgets = 10;
 constexpr int kMaxLog2Parts = 5;
 constexpr int kLineBytes = 128;
 constexpr int kSharedLength = 64;
@@ -21,7 +22,6 @@ constexpr int kBalanceTerms = 4;  // for each thread that verifies the plan, at 
 // of sums.
 struct Schedule {
   int log2_lanes, log2_parts, num_threads;
-  uint32_t cold_hints;
 };
 
 // A thread for each 16 bytes of the copy. Columns past the last are 0.
@@ -104,24 +104,23 @@ int heads_per_slab(const hk_spmm_job &job, int log2_lanes) {
   return num_lanes % head_lanes == 0 ? num_lanes / head_lanes : (num_lanes - 2) / head_lanes + 2;
 }
 
-// A dense graph's windows read the same sources many times, so the L1 should hold as many of them
-// as it can, a line each. A sparse graph's have too little work for a block of their own.
+// Large blocks share more of their sources through the L1. A dense graph's windows are halved, so
+// that the last blocks end sooner, and a sparse graph's have too little work for a large block.
 Schedule choose_schedule(const hk_spmm_job &job, const hk_cuda_traits &device) {
-  const int64_t degree = job.graph.num_slots / job.graph.num_rows;
-  int widest = degree >= kDenseDegree ? 3 : 4;
+  int widest = 4;
   while (form_of(job) == HK_FORM_HEADS && heads_per_slab(job, widest) > kSlabHeads) widest--;
-  Schedule schedule = {2, 0, kMostWindowThreads};
-  while (schedule.log2_lanes < widest &&
-         columns_per_lane(job) << schedule.log2_lanes < job.out.width) {
-    schedule.log2_lanes++;
-  }
-  if (degree >= kDenseDegree) schedule.cold_hints = 1 << HK_HINT_NEAR | 1 << HK_HINT_FAR;
-  const int64_t num_slabs =
-      hk_ceil_div(job.out.width, columns_per_lane(job) << schedule.log2_lanes);
+  int log2_lanes = 2;
+  while (log2_lanes < widest && columns_per_lane(job) << log2_lanes < job.out.width) log2_lanes++;
+  const int64_t degree = job.graph.num_slots / job.graph.num_rows;
+  const int64_t num_slabs = hk_ceil_div(job.out.width, columns_per_lane(job) << log2_lanes);
   const int64_t num_windows = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) * num_slabs;
-  if (degree < kSparseDegree || num_windows < kEnoughBlocks * device.num_multiprocessors) {
-    schedule.num_threads /= 4;
+  Schedule schedule = {log2_lanes, 0, kMostWindowThreads};
+  if (degree < kSparseDegree || num_windows < device.num_multiprocessors) {
+    schedule = {log2_lanes, 3, kMostWindowThreads / 4};
+  } else if (degree >= kDenseDegree) {
     schedule.log2_parts = 1;
+  } else if (job.out.type != HK_F32) {
+    schedule = {log2_lanes, 2, kMostWindowThreads / 4};
   }
   // A block of the longest runs may have twice its share of the work, and no more.
   const int64_t num_resident =
@@ -194,12 +193,18 @@ hk_status find_table(hk_context *context, char *copy, Sweep *sweep) {
 
 }  // namespace
 
+// Tiles read ids and write results in sequence, which wins unless there is much to gather. They
+// gather misaligned halves one at a time, so there the copy pays sooner. Max and min are bound by
+// their comparisons once a slab's sources stay in the L2, as a dense graph's do.
 bool suits_runs(const hk_spmm_job &job) {
   if (!job.runs.list || !hk_reads_x(job.op) || form_of(job) == HK_FORM_GENERAL) return false;
-  const int64_t reuse = job.out.width % columns_per_lane(job) == 0 ? kMinReuse : kMinCopiedReuse;
-  return job.out.width > 0 && job.x.num_rows > 0 && job.graph.num_rows > 0 &&
-         job.runs.count < INT32_MAX && job.graph.num_slots < INT32_MAX - 64 &&
-         job.graph.num_slots >= reuse * job.x.num_rows;
+  if (job.x.num_rows == 0 || job.graph.num_rows == 0) return false;
+  if (job.runs.count >= INT32_MAX || job.graph.num_slots >= INT32_MAX - 64) return false;
+  const int64_t reuse = job.graph.num_slots / job.x.num_rows;
+  const bool odd_halves = job.out.type != HK_F32 && job.out.width % columns_per_lane(job) != 0;
+  if (!odd_halves && hk_is_extremum(job.reduce) && reuse >= kDenseDegree) return false;
+  return job.out.width * hk_real_bytes(job.out.type) > kNarrowRowBytes &&
+         reuse >= (odd_halves ? kMinOddHalvesReuse : kMinReuse);
 }
 
 hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
@@ -210,7 +215,6 @@ hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
   sweep.log2_parts = schedule.log2_parts;
   sweep.num_blocks = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) << schedule.log2_parts;
   sweep.shared_length = kSharedLength;
-  sweep.cold_hints = schedule.cold_hints;
   sweep.absent = kAbsent;
   sweep.sign = hk_message_sign(&job);
   sweep.has_f32_weights = job.op != HK_MUL || job.w.type == HK_F32;

@@ -30,7 +30,6 @@ struct Sweep {
   int32_t log2_lanes, log2_parts;     // of a group; of a window
   int32_t num_blocks;                 // that have runs. The rest verify the plan
   int32_t shared_length;              // from which a run is shared by a warp
-  uint32_t cold_hints;                // a bit for each hint whose rows should stay out of the L1
   uint32_t absent;                    // kAbsent, where the compiler cannot see it
   float sign;
   bool stores_packed, has_f32_weights;
@@ -50,10 +49,9 @@ struct alignas(16) StagedRun {
   int32_t partial;  // -1 for a whole row
 };
 
-// A warp's batch, by lane. An id has kCold added if it should stay out of the L1.
+// A warp's batch, by lane.
 template <int kHeads>
 struct alignas(16) StagedBatch {
-  static constexpr uint32_t kCold = 1u << 31;
   uint32_t ids[32];
   uint32_t scales[kHeads][32 + kQuad * (kHeads > 1)];  // padded against bank conflicts
 };
@@ -62,18 +60,6 @@ template <int kHeads>
 size_t window_shared_bytes(const Sweep &sweep, int num_threads) {
   return (HK_WINDOW_RUNS >> sweep.log2_parts) * sizeof(StagedRun) +
          num_threads / 32 * sizeof(StagedBatch<kHeads>);
-}
-
-// `id` is as staged. The two loads' predicates are opposite, or the second would wait for the
-// first. The words start as 0, or they would keep their registers from one load to the next.
-__device__ inline uint4 load_hot_or_cold(const char *from, uint32_t id) {
-  uint4 words = {};
-  asm("{.reg .pred cold; setp.lt.s32 cold, %5, 0;\n"
-      "@!cold ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];\n"
-      "@cold ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];}"
-      : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
-      : "l"(from), "r"(id));
-  return words;
 }
 
 // Writes a lane's columns of a finished row.
@@ -210,7 +196,6 @@ class Gatherer {
     if (left_ <= 0) return;
     const uint32_t slot = slot_;
     const auto *words = static_cast<const uint32_t *>(graph.indices.data);
-    if (sweep_.cold_hints) hints_ = __ldcs(job.runs.hints + (slot >> 2));
     if constexpr (kIsPlain) {
       id_.x = __ldcs(words + slot);
       if (job.w.data) fetch_weights(slot);
@@ -243,9 +228,8 @@ class Gatherer {
     if (left_ > 0 && !in_range)
       hk_report(&sweep_.faults, HK_RULE_ID_RANGE, indices.parameter, slot_);
     const bool present = left_ > 0 && in_range && has_edge_;
-    const uint32_t cold = sweep_.cold_hints >> (hints_ >> (slot_ & 3) * 2 & 3) << 31;
     __syncwarp();
-    batch_.ids[lane()] = present ? id_.x | cold : 0;
+    batch_.ids[lane()] = present ? id_.x : 0;
 #pragma unroll
     for (int h = 0; h < kHeads; h++) {
       const float weight =
@@ -266,9 +250,8 @@ class Gatherer {
       const Quad<uint32_t> ids = quad_at(batch_.ids, first + i);
 #pragma unroll
       for (int j = 0; j < kQuad; j++) {
-        const uint32_t id = ids.at[j] & ~Batch::kCold;
-        const uint4 words =
-            load_hot_or_cold(table_ + uint64_t{id} * sweep_.table_row_bytes, ids.at[j]);
+        const char *from = table_ + uint64_t{ids.at[j]} * sweep_.table_row_bytes;
+        const uint4 words = __ldg(reinterpret_cast<const uint4 *>(from));
         rows[i + j] = {{words.x, words.y, words.z, words.w}};
       }
     }
@@ -328,7 +311,7 @@ class Gatherer {
   // The lane's slot in the batch that is being fetched, and the run's slots from that one on.
   int slot_ = 0, left_ = 0;
   uint2 id_ = {};
-  uint32_t hints_ = 0, weights_[kHeads] = {0x3f800000};  // 1, for a job with none
+  uint32_t weights_[kHeads] = {0x3f800000};  // 1, for a job with none
   bool has_edge_ = true;
 };
 

@@ -152,6 +152,9 @@ std::vector<Sample> MakeSamples(SampleSet set) {
   const int64_t width = set == SampleSet::kLarge ? 16 : 64;  // several CPU tasks either way
   const SpmmCase sum{"mul",    "sum", {width},        {},  Values::kReal,
                      kFloat32, {},    EdgeIds::kNone, ids, ids};
+  SpmmCase odd_halves = sum;  // for which a GPU follows a thorough plan even on a sparse graph
+  odd_halves.x_features = {37};
+  odd_halves.dtype = kFloat16;
   const SpmmCase max{
       "add", "max", {2, 3}, {2, 1}, Values::kExact, kFloat16, {}, EdgeIds::kPermutation, ids, ids};
   const SddmmCase dot{"dot", {width}, {width}, kFloat32, "uv", EdgeIds::kNone, Values::kReal};
@@ -179,7 +182,7 @@ std::vector<Sample> MakeSamples(SampleSet set) {
       {"spmm.csr", CsrArgs(graph, sum)},
       {"spmm.csr", CsrArgs(graph, max)},
       {"spmm.csr", CsrArgs(graph, sum).With("plan", plan), {}, "plan"},
-      {"spmm.csr", CsrArgs(graph, sum).With("plan", thorough_plan), {}, "plan"},
+      {"spmm.csr", CsrArgs(graph, odd_halves).With("plan", thorough_plan), {}, "plan"},
       {"spmm.plan", csr},
       {"spmm.plan", thorough},
   };

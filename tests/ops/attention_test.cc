@@ -181,7 +181,6 @@ TEST_P(Attention, HugeGraphsMatchTheReference) {
   }
 }
 
-// Sources that overflow a GPU's L2 and are read often go in narrower slabs of heads.
 TEST_P(Attention, HugeTablesOfSourcesGiveWhatTheirUsedRowsGive) {
   constexpr int64_t kUsed = 500, kNodes = 150000, kPadding = 20000000;
   const Graph graph = Skewed(kUsed, 100, kUsed);

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kCommunities = 24;
 
 // Rows of every length around a batch, a shared run and a stretch, among skewed ones and two hubs.
+// A GPU follows its plan, at over 20 slots for each source, for rows of over 64 bytes.
 const Graph &TestGraph() {
   static const Graph graph = [] {
     IdList degrees = {0, 9000, 0, 0, 1024, 1025, 2500, 255, 256, 257, 384};
@@ -105,9 +106,9 @@ TEST_P(ThoroughPlan, HasTheSameBytesOnEitherDeviceForAnyIdTypesAndAlignment) {
 }
 
 TEST_P(ThoroughPlan, GivesRightResultsOnEveryGraphShape) {
-  const SpmmCase specs[] = {{"mul", "sum", {16}, {}, Values::kReal},
+  const SpmmCase specs[] = {{"mul", "sum", {20}, {}, Values::kReal},
                             {"copy_lhs", "mean", {37}},
-                            {"mul", "max", {8}, {}, Values::kExact, kFloat16}};
+                            {"mul", "max", {35}, {}, Values::kExact, kFloat16}};
   std::vector<Graph> graphs = GraphShapes();
   graphs.push_back(Padded(TestGraph(), 700));
   for (const Graph &graph : graphs) {
@@ -120,7 +121,7 @@ TEST_P(ThoroughPlan, GivesRightResultsOnEveryGraphShape) {
 TEST_P(ThoroughPlan, GivesRightResultsForEveryWidthTypeAndReducer) {
   const Array plan = Plan(TestGraph());
   int turn = 0;
-  for (int64_t width : {1, 4, 8, 16, 24, 47, 64, 136}) {
+  for (int64_t width : {1, 8, 17, 24, 40, 47, 64, 136}) {
     for (DLDataType dtype : kFloatTypes) {
       SpmmCase spec = {turn % 3 ? "mul" : "copy_lhs", kReducers[(turn / 4 + turn) % 4], {width}};
       spec.dtype = dtype;
@@ -152,11 +153,11 @@ TEST_P(ThoroughPlan, GivesRightResultsForHeadsAndOtherOps) {
 // Source 0 is what a kernel is likeliest to read in place of a slot that a row does not have.
 TEST_P(ThoroughPlan, KeepsInfinitiesAndNansToTheirOwnRows) {
   for (const char *reduce : kReducers) {
-    const Args args = Planned(TestGraph(), {"mul", reduce, {4}});
+    const Args args = Planned(TestGraph(), {"mul", reduce, {20}});
     Array x = args["x"];
     for (int64_t source : {0, 1, 25, 49, 700}) {
-      x = x.WithFloat(4 * source, NAN).WithFloat(4 * source + 1, INFINITY);
-      x = x.WithFloat(4 * source + 2, -INFINITY);
+      x = x.WithFloat(20 * source, NAN).WithFloat(20 * source + 1, INFINITY);
+      x = x.WithFloat(20 * source + 2, -INFINITY);
     }
     Array w = args["w"];
     std::fill_n(w.bytes.begin() + sizeof(float) * 15000, sizeof(float), 0xff);
@@ -166,8 +167,8 @@ TEST_P(ThoroughPlan, KeepsInfinitiesAndNansToTheirOwnRows) {
 
 TEST_P(ThoroughPlan, GivesTheSameBitsWhereverTheOperandsLie) {
   const SpmmCase specs[] = {{"mul", "sum", {72}, {}, Values::kReal},
-                            {"mul", "sum", {4, 8}, {4, 1}, Values::kReal, kFloat16},
-                            {"mul", "max", {16}, {}, Values::kReal}};
+                            {"mul", "sum", {6, 8}, {6, 1}, Values::kReal, kFloat16},
+                            {"mul", "max", {20}, {}, Values::kReal}};
   for (const SpmmCase &spec : specs) {
     const Args args = Planned(TestGraph(), spec);
     const Outcome expected = Spmm(args);
@@ -194,7 +195,7 @@ TEST_P(ThoroughPlan, ChangesNoBitOfSddmm) {
 
 // A GPU follows the plan's order only where the sources outgrow its L2.
 TEST_P(ThoroughPlan, ChangesNoBitOfSddmmOnHugeSources) {
-  IdList degrees(70000, 9);
+  IdList degrees(70000, 20);
   std::copy_n(TestGraph().indptr.begin(), 150, degrees.begin());
   for (int64_t row = 0; row < 150; row++) degrees[row] = degrees[row] * row % 3000;
   const Graph graph = Padded(WithCommunities(FromDegrees("large", degrees, 1), 300), 5000);
@@ -213,7 +214,7 @@ TEST_P(ThoroughPlan, ChangesNoBitOfSddmmOnHugeSources) {
 
 TEST_P(ThoroughPlan, NamesTheFirstBadId) {
   const Args args = Planned(
-      TestGraph(), {"mul", "sum", {8}, {}, Values::kExact, kFloat32, {}, EdgeIds::kPermutation});
+      TestGraph(), {"mul", "sum", {20}, {}, Values::kExact, kFloat32, {}, EdgeIds::kPermutation});
   for (const char *name : {"indices", "edge_ids"}) {
     Array ids = args[name];
     for (int64_t slot = 14001; slot < 24000; slot += 998)
@@ -234,7 +235,7 @@ TEST_P(ThoroughPlan, OfABrokenGraphIsAnError) {
 
 // The stamp samples the graph, and so misses most edits.
 TEST_P(ThoroughPlan, IsRefusedOnceAnOffsetHasMoved) {
-  const Args args = Planned(TestGraph(), {});
+  const Args args = Planned(TestGraph(), {"mul", "sum", {20}});
   for (int64_t row : {4, 5, 7, 60, 61, 1003}) {
     const Array indptr = args["indptr"].WithId(row, TestGraph().indptr[row] + 1);
     EXPECT_TRUE(Refused(Spmm(args.With("indptr", indptr)), HK_ERR_ARGUMENT, "plan")) << row;
@@ -242,12 +243,12 @@ TEST_P(ThoroughPlan, IsRefusedOnceAnOffsetHasMoved) {
 }
 
 TEST_P(ThoroughPlan, ReadsTheIdsThatTheCallGives) {
-  const Args args = Planned(TestGraph(), {});
+  const Args args = Planned(TestGraph(), {"mul", "sum", {20}});
   EXPECT_TRUE(IsRight(args.With("indices", args["indices"].WithId(14001, 5).WithId(20001, 6))));
 }
 
 TEST_P(ThoroughPlan, WithDamageIsRefusedOrHarmless) {
-  const Args args = Planned(TestGraph(), {"mul", "max", {4}});
+  const Args args = Planned(TestGraph(), {"mul", "max", {20}});
   const Array &plan = args["plan"];
   const Outcome expected = Spmm(args);
   Call call(FindOp("spmm.csr"), args.With(DestinationsLike(expected.results)), device());
