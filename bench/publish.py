@@ -58,8 +58,9 @@ SECTIONS = GPU_SECTIONS | {
 
 # A label, and the section, the title's start and the column of the speed-ups that it sums up.
 HEADLINES = (
-    ("Weighted sum, H100, over cuSPARSE", "H100", "Weighted sum", "speed-up"),
     ("Weighted sum, H200, over cuSPARSE", "H200", "Weighted sum", "speed-up"),
+    ("Weighted sum, H100, over cuSPARSE", "H100", "Weighted sum:", "speed-up"),
+    ("The same with a quick plan, H100", "H100", "Weighted sum in f32", "speed-up"),
     ("Max with winners, H100, over DGL or torch", "H100", "Max", "speed-up"),
     ("8 heads of 16, H100, over DGL or cuSPARSE", "H100", "Sum of", "speed-up"),
     (
