@@ -60,7 +60,7 @@ SECTIONS = GPU_SECTIONS | {
 HEADLINES = (
     ("Weighted sum, H200, over cuSPARSE", "H200", "Weighted sum", "speed-up"),
     ("Weighted sum, H100, over cuSPARSE", "H100", "Weighted sum:", "speed-up"),
-    ("The same with a quick plan, H100", "H100", "Weighted sum in f32", "speed-up"),
+    ("The same, H100, with only a quick plan", "H100", "Weighted sum in f32", "speed-up"),
     ("Max with winners, H100, over DGL or torch", "H100", "Max", "speed-up"),
     ("8 heads of 16, H100, over DGL or cuSPARSE", "H100", "Sum of", "speed-up"),
     (
@@ -139,7 +139,7 @@ def summarise() -> None:
     CHART.write_text(chart.speed_ups(series))
     lines = ["| Speed-up | Geometric mean | Least | Most | Cases |", "|---|---|---|---|---|"]
     for label, ratios in series.items():
-        extremes = f"{min(ratios):.2f} | {max(ratios):.1f}"
+        extremes = f"{min(ratios):.2f} | {max(ratios):.3g}"
         lines.append(
             f"| {label} | **{geometric_mean(ratios):.1f}x** | {extremes} | {len(ratios)} |"
         )
@@ -174,7 +174,7 @@ def main() -> None:
         except (Exception, SystemExit):
             traceback.print_exc()
             failed.append(name)
-        summarise()
+    summarise()
     if failed:
         raise SystemExit(f"these sections failed, and keep their old figures: {', '.join(failed)}")
 
