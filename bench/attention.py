@@ -31,8 +31,9 @@ from report import Row, build_graph, describe_machine, parse_options, print_tabl
 from timing import median_call_ms
 
 INPUTS, HEADS, WIDTH = 128, 8, 16
-# A score that is rounded to the other side of 0 changes the slope of its whole edge.
-TOLERANCE = 1e-2
+TOLERANCE = 1e-3
+# PyG rounds scores differently, and one on the other side of 0 changes the slope of its whole edge.
+PYG_TOLERANCE = 1e-2
 
 # Gives the result, and then the gradients.
 Step = Callable[[], Sequence[Any]]
@@ -53,7 +54,13 @@ def with_gradients(forward: Callable[[], Any], leaves: Sequence[Any], grad: Any)
     return step
 
 
-def measure(label: str, step: Step, given: Sequence[Any], expected: Sequence[Any]) -> Measured:
+def measure(
+    label: str,
+    step: Step,
+    given: Sequence[Any],
+    expected: Sequence[Any],
+    tolerance: float = TOLERANCE,
+) -> Measured:
     """`given` are the step's inputs. Its first run makes what is kept about the graph."""
     device = given[0].device.type
     gc.collect()
@@ -62,7 +69,7 @@ def measure(label: str, step: Step, given: Sequence[Any], expected: Sequence[Any
         float((got - wanted).norm() / wanted.norm())
         for got, wanted in zip(step(), expected, strict=True)
     ]
-    require(all(error <= TOLERANCE for error in errors), f"{label} is wrong by {errors}")
+    require(all(error <= tolerance for error in errors), f"{label} is wrong by {errors}")
     kept = peak = torch.cuda.memory_allocated()
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -150,7 +157,9 @@ def measure_gat(name: str, source: workloads.Graph) -> tuple[Row, Row | None]:
         print(f"{name}: PyG would need over {pyg_bytes / 1e9:.0f} GB.")
         return row, None
     try:
-        peer = measure(f"{name}, PyG", pyg_step(layer, source, x, grad), (x, grad), expected)
+        peer = measure(
+            f"{name}, PyG", pyg_step(layer, source, x, grad), (x, grad), expected, PYG_TOLERANCE
+        )
     except torch.cuda.OutOfMemoryError:
         print(f"{name}: PyG is out of memory")
         return row, None
