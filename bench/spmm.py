@@ -240,7 +240,8 @@ def make_case(name: str, options: argparse.Namespace) -> Case:
     plans = [plan().plan]
     for _ in range(2 if options.device == "cuda" else 1):  # the first run fills torch's allocator
         plan_ms = once_ms(options.device, lambda: plans.append(plan(effort="thorough").plan))
-    return Case(Path(name).stem, graph, workloads.weights(graph), plans[0], plans[-1], plan_ms)
+    thorough = plans[-1][: len(plans[-1]) - int(plans[-1][-1])]
+    return Case(Path(name).stem, graph, workloads.weights(graph), plans[0], thorough, plan_ms)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 // Attention on CUDA: chooses each pass's geometry and kind of access, and launches walk.cuh.
 #include "kernels/attention/walk.cuh"
+#include "kernels/runs/audit.cuh"
 
 namespace hk::attention {
 namespace {
@@ -9,24 +10,18 @@ constexpr int kSplitSlots = 16;  // of a row of the mean length, for each split
 constexpr int kTurnItems = 32;   // rows and slots that make a team worth launching
 constexpr int kMaxGridHeight = 65535;
 
-int log2_from(int64_t count, int most) {
-  int log2 = 0;
-  while (log2 < most && int64_t{1} << log2 < count) log2++;
-  return log2;
-}
-
 Geometry choose_geometry(const hk_attention_pass &pass) {
   const hk_csr &graph = pass.work.graph;
   const int32_t width = max(max(pass.key_width, pass.value_width), 1);
-  Geometry geometry = {log2_from(hk_ceil_div(width, kColumns), 5)};
+  Geometry geometry = {hk_log2_from(hk_ceil_div(width, kColumns), 5)};
   geometry.num_chunks = static_cast<int32_t>(hk_ceil_div(width, kChunkColumns));
-  geometry.log2_slab_lanes = log2_from(int64_t{pass.num_heads} << geometry.log2_head_lanes, 5);
+  geometry.log2_slab_lanes = hk_log2_from(int64_t{pass.num_heads} << geometry.log2_head_lanes, 5);
   geometry.log2_slab_lanes = max(geometry.log2_slab_lanes, geometry.log2_head_lanes);
   // Teams wait for the longest of their runs, and splits idle on a short one.
   const int64_t degree = graph.num_slots / hk_max(graph.num_rows, 1);
-  const int log2_splits = log2_from(degree / kSplitSlots, 5 - geometry.log2_slab_lanes);
+  const int log2_splits = hk_log2_from(degree / kSplitSlots, 5 - geometry.log2_slab_lanes);
   geometry.log2_team_lanes = geometry.log2_slab_lanes + log2_splits;
-  const int log2_turns = log2_from(kTurnItems / (degree + 1), geometry.log2_team_lanes);
+  const int log2_turns = hk_log2_from(kTurnItems / (degree + 1), geometry.log2_team_lanes);
   geometry.runs_per_warp = 32 >> geometry.log2_team_lanes << log2_turns;
   return geometry;
 }
@@ -90,6 +85,8 @@ int64_t num_slabs(const Pass &pass) {
 
 hk_status run_pass(hk_context *context, PassKernel walk, Pass pass) {
   const hk_runs &runs = pass.work.runs;
+  HK_TRY(runs.list ? check_runs(context, pass.work, pass.is_unsound)
+                   : hk_cuda_fill(context, pass.is_unsound, 0, sizeof(int)));
   const int64_t num_blocks = hk_ceil_div(runs.count, kWarps * pass.geometry.runs_per_warp);
   bool has_walked = false;
   for (; num_blocks > 0 && pass.first_slab < num_slabs(pass); pass.first_slab += kMaxGridHeight) {
@@ -112,7 +109,6 @@ hk_status run(hk_context *context, const hk_attention_job &job) {
     Pass &pass = passes[i] = {given, context->faults, choose_geometry(given), given.factor,
                               given.dropout.scale};
     pass.narrow_bound = hk_min(given.work.graph.indices.bound, int64_t{1} << 31);
-    HK_TRY(hk_check_runs_cuda(context, &pass.work));
     const int64_t num_records = 2 * pass.work.runs.num_stretches * pass.num_heads;
     partial_bytes = hk_max(partial_bytes, num_records * pass.record_fours() * four_bytes);
   }
@@ -124,6 +120,7 @@ hk_status run(hk_context *context, const hk_attention_job &job) {
   int64_t bytes = 0;
   hk_reserve(&bytes, num_notes * four_bytes);
   const int64_t partials_at = hk_reserve(&bytes, partial_bytes);
+  const int64_t verdicts_at = hk_reserve(&bytes, job.num_passes * sizeof(int));
   HK_TRY(hk_scratch_for_arrays(context, bytes, &notes.memory));
 
   const Kernels &kernels = choose_kernels(job);
@@ -136,6 +133,7 @@ hk_status run(hk_context *context, const hk_attention_job &job) {
   for (int i = 0; i < job.num_passes; i++) {
     passes[i].notes = notes;
     passes[i].partials = notes.memory + partials_at;
+    passes[i].is_unsound = reinterpret_cast<int *>(notes.memory + verdicts_at) + i;
     HK_TRY(run_pass(context, kernels.walk[passes[i].kind], passes[i]));
   }
   return HK_OK;

@@ -24,7 +24,8 @@ struct Pass : hk_attention_pass {
   Constant slope_or_scale, kept_scale;
   uint32_t narrow_bound;  // of int32 indices, taken as unsigned
   Notes notes;
-  char *partials;  // a record for each hk_partial_index and head
+  char *partials;   // a record for each hk_partial_index and head
+  int *is_unsound;  // whether the plan or the offsets are such that a record may be missing
   int32_t first_slab;
 
   // A record is Fours: the scalars, the first vector and the second.

@@ -38,7 +38,9 @@ __device__ inline void report_ids(const hk_faults &faults, const hk_ids &ids, in
 __device__ inline hk_run_of_slots find_run(const Pass &pass, int64_t index) {
   const hk_runs_job &work = pass.work;
   if (index >= work.runs.count) return hk_void_run();
-  return hk_run_at(&pass.faults, &work.graph, &work.runs, index);
+  const hk_run_of_slots run = hk_run_at(&pass.faults, &work.graph, &work.runs, index);
+  if (run.row < 0 && !work.runs.list && index >= work.runs.num_stretches) *pass.is_unsound = 1;
+  return run;
 }
 
 // The ids of a step, from the first four of `count` slots.
@@ -208,6 +210,7 @@ __global__ void __launch_bounds__(32) join_long_rows(const __grid_constant__ Pas
   }
   await_previous_kernel();
   if (blockIdx.x == gridDim.x - 1 && blockIdx.y == 0) check_rest(pass);
+  if (own.num_runs > 0 && *pass.is_unsound) own.num_runs = 0;
   const int in_head = lane() & ((1 << pass.geometry.log2_head_lanes) - 1);
   const int32_t num_chunks = pass.geometry.num_chunks;
   for (unsigned found = __ballot_sync(kWholeWarp, own.num_runs > 0); found; found &= found - 1) {

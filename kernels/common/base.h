@@ -51,6 +51,13 @@ HK_SHARED int64_t hk_power_of_two_from(int64_t count) {
   return power;
 }
 
+// Its exponent, or `most` if that is less.
+HK_SHARED int hk_log2_from(int64_t count, int most) {
+  int log2 = 0;
+  while (log2 < most && INT64_C(1) << log2 < count) log2++;
+  return log2;
+}
+
 // 0 <= id < bound, in one comparison. `bound` must not be negative.
 HK_SHARED bool hk_in_range(int64_t id, int64_t bound) { return (uint64_t)id < (uint64_t)bound; }
 

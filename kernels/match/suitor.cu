@@ -235,6 +235,8 @@ __global__ void HK_RESIDENT(kBlockThreads, kResidentBlocks)
   HK_GRID_FOR(i, state.num_shares + 1) {
     state.cuts[i] = hk_first_row_from(&job.graph, state.row_slots, i * 32 * state.row_slots);
   }
+  // Each is written before it is read, but initcheck's records can lag behind the offers.
+  if (kExact) HK_GRID_FOR(v, job.graph.num_rows) state.auction.exact_weights[v] = 0;
   for (int phase = 0; phase < HK_MAX_PHASES; phase++) {
     run_auction<kExact>(state, order.ties, phase);
     const hk_shuffle lots = hk_draw_shuffle(&job.key, phase + 1);

@@ -3,7 +3,7 @@
 #define HOPKIT_KERNELS_MESSAGE_CUTS_CUH
 
 #include "kernels/message/plan.h"
-#include "kernels/runtime/launch.cuh"
+#include "kernels/runtime/warp.cuh"
 
 namespace hk {
 
@@ -17,9 +17,7 @@ __device__ inline uint64_t fingerprint(const hk_csr &graph) {
   for (int sample = threadIdx.x % 32; sample < HK_FINGERPRINT_SAMPLES; sample += 32) {
     sum += hk_fingerprint_sample(&graph, sample);
   }
-  for (int distance = 16; distance > 0; distance /= 2)
-    sum += __shfl_xor_sync(kWholeWarp, sum, distance);
-  return sum;
+  return warp_total(sum);
 }
 
 }  // namespace hk

@@ -78,5 +78,6 @@ hk_status hk_plan_runs(hk_context *context, const hk_runs_job *job,
   HK_TRY(device->clear(context, quick_end, job->runs.list - quick_end));
   HK_TRY(allocate(&self));
   HK_TRY(place_rows(&self));
+  HK_TRY(each(&self, HK_STEP_write_findings, 1));
   return list_runs(&self);
 }

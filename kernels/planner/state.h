@@ -34,7 +34,7 @@ typedef struct hk_planner {
 #define HK_PLANNER_STEPS(STEP)                                                                \
   STEP(start_order) STEP(open_level) STEP(gather_units) STEP(vote) STEP(move) STEP(merge_units) \
   STEP(key_by_unit) STEP(note_place) STEP(measure_gaps) STEP(choose_place) STEP(key_by_place)   \
-  STEP(key_by_length) STEP(write_run) STEP(write_long_row)
+  STEP(key_by_length) STEP(write_run) STEP(write_long_row) STEP(write_findings)
 // clang-format on
 
 #define HK_STEP_NAME(name) HK_STEP_##name,

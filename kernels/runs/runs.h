@@ -8,9 +8,10 @@
 //   a word or two, the last of which is the *gain*: the percentage of the edges whose ends are near
 //   each other in the order of work, less that in the given order;
 //   two words for each run, in the order of work;
-//   a word for each stretch: the long row that begins in it, or -1.
-// The gain only steers the work. The rest is verified on every use, by a sum of hashes
-// that equals the graph's own only if every run is listed once.
+//   a word for each stretch: the long row that begins in it, or -1;
+//   a word that is 0 but for its last byte, the hk_locality.
+// The gain and the locality only steer the work. The rest is verified on every use, by a sum of
+// hashes that equals the graph's own only if every run is listed once.
 #ifndef HOPKIT_KERNELS_RUNS_RUNS_H
 #define HOPKIT_KERNELS_RUNS_RUNS_H
 
@@ -21,6 +22,15 @@
 enum { HK_WINDOW_RUNS = 512 };
 enum { HK_GAIN_WORD = -1 };  // counted from the list
 
+// How near each other the ends of edges are in the order of work. A call cannot read a GPU's plan
+// without waiting, so the host tells it, by cutting as many bytes off the plan's end.
+typedef enum hk_locality {
+  HK_ORDINARY,
+  HK_LOCAL,
+  HK_NO_GAIN,  // hardly nearer than by chance, or the graph has under HK_FEW_SLOTS
+} hk_locality;
+enum { HK_FEW_SLOTS = 1 << 20 };
+
 // Without a thorough plan the pointers are NULL, and runs are worked out from the offsets.
 typedef struct hk_runs {
   char *list, *long_rows;
@@ -28,6 +38,7 @@ typedef struct hk_runs {
   int64_t num_stretches;
   int32_t log2_limit;
   uint32_t parameter;
+  hk_locality locality;
 } hk_runs;
 
 typedef struct hk_run_of_slots {
@@ -61,10 +72,10 @@ HK_SHARED int64_t hk_run_list_offset(const hk_csr *graph) {
 HK_SHARED int64_t hk_thorough_plan_bytes(const hk_csr *graph) {
   const hk_runs runs = hk_unplanned_runs(graph);
   return hk_run_list_offset(graph) +
-         (2 * runs.count + runs.num_stretches) * (int64_t)sizeof(int64_t);
+         (2 * runs.count + runs.num_stretches + 1) * (int64_t)sizeof(int64_t);
 }
 
-// The runs of a plan of hk_thorough_plan_bytes.
+// The runs of a thorough plan.
 HK_SHARED hk_runs hk_planned_runs(const hk_csr *graph, const hk_plan *plan) {
   hk_runs runs = hk_unplanned_runs(graph);
   runs.list = plan->bytes + hk_run_list_offset(graph);
@@ -168,16 +179,15 @@ HK_SHARED int64_t hk_partial_of(const hk_long_row *row, int64_t run) {
   return 2 * (row->first_stretch + run) + (run == 0);
 }
 
-// Both take an hk_runs_job, and do nothing without a thorough plan. They report broken offsets, and
-// a plan whose stamp or runs do not fit the graph. Run one before any kernel that reads planned
-// runs; a CPU kernel must then stop if there is a fault, since runs that overlap would race.
 typedef struct hk_runs_job {
   hk_csr graph;
   hk_plan plan;
   hk_runs runs;
 } hk_runs_job;
 
+// Takes an hk_runs_job, and does nothing without a thorough plan. It reports broken offsets, and a
+// plan whose stamp or runs do not fit the graph. Run it before any kernel that reads planned runs,
+// and stop if there is a fault, since runs that overlap would race.
 HK_C_API hk_kernel_fn hk_check_runs_cpu;
-HK_C_API hk_kernel_fn hk_check_runs_cuda;
 
 #endif

@@ -1,4 +1,4 @@
-// Reductions of 32-bit integers over a whole warp. Every lane calls, and gets the result.
+// Reductions of integers over a whole warp. Every lane calls, and gets the result.
 #ifndef HOPKIT_KERNELS_RUNTIME_WARP_CUH
 #define HOPKIT_KERNELS_RUNTIME_WARP_CUH
 
@@ -28,6 +28,12 @@ __device__ __forceinline__ Word warp_fold(Word value) {
   }
 #endif
   return value;
+}
+
+__device__ inline uint64_t warp_total(uint64_t term) {
+  for (int distance = 16; distance > 0; distance /= 2)
+    term += __shfl_xor_sync(kWholeWarp, term, distance);
+  return term;
 }
 
 }  // namespace hk

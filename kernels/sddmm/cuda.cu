@@ -1,6 +1,7 @@
 // g-SDDMM on CUDA: chooses the kind of access, the lanes, the parts and the bands, and launches
 // dot.cuh or apply.cuh.
 #include <utility>
+#include "kernels/runs/audit.cuh"
 
 #include "kernels/sddmm/apply.cuh"
 #include "kernels/sddmm/dot.cuh"
@@ -144,15 +145,14 @@ bool suits_runs(const hk_sddmm_job &job, const hk_cuda_traits &device) {
   if (!job.runs.list || !hk_reads_sources(&job) || graph.num_slots >= UINT32_MAX ||
       job.runs.count == 0 || job.runs.count >= INT32_MAX - HK_WINDOW_RUNS)
     return false;
-  return graph.num_slots >= kMinRunReuse * graph.indices.bound &&
+  return job.runs.locality != HK_NO_GAIN && graph.num_slots >= kMinRunReuse * graph.indices.bound &&
          graph.indices.bound * used_bytes(job.lhs.values) > device.l2_bytes / 2;
 }
 
 template <typename Access>
 hk_status run_dot_by_runs(hk_context *context, Pass pass) {
   const hk_sddmm_job &job = pass.job;
-  const hk_runs_job planned = {job.graph, job.plan, job.runs};
-  HK_TRY(hk_check_runs_cuda(context, &planned));
+  HK_TRY(check_runs(context, {job.graph, job.plan, job.runs}));
   // As many runs for each block as fill a batch, of a window's 512.
   const int64_t window_slots = job.graph.num_slots * HK_WINDOW_RUNS / job.runs.count;
   pass.log2_parts = 4;

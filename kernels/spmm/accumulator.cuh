@@ -55,14 +55,22 @@ struct alignas(16) Accumulator<Real, kWidth, true> {
     values[k] = wins ? value : values[k];
     slots[k] = wins ? slot : slots[k];
   }
-  __device__ void add(int k, Factors<Real> message, int slot) {
-    keep(k, message.left * message.right, slot);
-  }
+  __device__ void add(int k, Factors<Real> message, int slot) { add_if(true, k, message, slot); }
   __device__ void add_if(bool present, int k, Factors<Real> message, int slot) {
-    const Real value = message.left * message.right;
-    const bool wins = HK_BEATS(value, values[k]) & present;
-    values[k] = wins ? value : values[k];
-    slots[k] = wins ? slot : slots[k];
+    if constexpr (sizeof(Real) == 8) {
+      if (present) keep(k, message.left * message.right, slot);
+    } else {
+      // The same. Selects would share the half-rate unit of the comparisons, which sets the pace.
+      asm("{.reg .pred wins; .reg .f32 value;\n"
+          "mul.rn.f32 value, %2, %3;\n"
+          "setp.ne.s32 wins, %5, 0;\n"
+          "setp.num.and.f32 wins, %0, %0, wins;\n"
+          "setp.gtu.and.f32 wins, value, %0, wins;\n"
+          "@wins fma.rn.f32 %0, %2, %3, 0f80000000;\n"
+          "@wins mov.s32 %1, %4;}"
+          : "+f"(values[k]), "+r"(slots[k])
+          : "f"(message.left), "f"(message.right), "r"(slot), "r"(int{present}));
+    }
   }
   __device__ Accumulator from_lane_above(int distance) const {
     Accumulator other;

@@ -13,7 +13,6 @@ constexpr int kNarrowRowBytes = 64;
 constexpr int kScratchBudgets = 10;
 constexpr int kMaxLog2Parts = 5;
 constexpr int kLineBytes = 128;
-constexpr int kSharedLength = 64;
 constexpr int kMaxSlabsPerPass = 4096;
 constexpr int kJoinThreads = 256, kLog2JoinLanes = 3;
 constexpr int kBalanceTerms = 4;  // for each thread that verifies the plan, at least
@@ -43,14 +42,12 @@ __global__ void copy_columns(const hk_matrix x, int32_t first_column, uint32_t r
 }
 
 // A warp for each stretch and each few quads of columns, whose groups of lanes take turns with the
-// runs. In the first pass, one more block ends the plan's verification.
+// runs.
 template <bool kExtremum>
 __global__ void join_runs(const __grid_constant__ Sweep sweep, int log2_lanes) {
   constexpr int kInFlight = 4;
   using Sum = Accumulator<float, kQuad, kExtremum>;
   const hk_spmm_job &job = sweep.job;
-  if (sweep.num_balances > 0 && blockIdx.x + 1 == gridDim.x)
-    return settle_balance(sweep.faults, sweep.plan(), sweep.num_balances, sweep.balances);
   if (blockIdx.x == 0) await_previous_kernel();  // or what follows could start before that ends
   const int64_t warp = (int64_t{blockIdx.x} * kJoinThreads + threadIdx.x) / 32;
   const int64_t num_chunks = hk_ceil_div(sweep.num_columns, kQuad << log2_lanes);
@@ -64,6 +61,7 @@ __global__ void join_runs(const __grid_constant__ Sweep sweep, int log2_lanes) {
   const int32_t column = sweep.first_column + quad * kQuad;
   const bool has_columns = quad * kQuad < sweep.num_columns;
   await_previous_kernel();
+  if (*sweep.is_unsound) return;
   Sum sum;
   sum.start(INT32_MAX);
   for (int64_t first = group; has_columns && first < row.num_runs;
@@ -109,8 +107,7 @@ int heads_per_slab(const hk_spmm_job &job, int log2_lanes) {
 Schedule choose_schedule(const hk_spmm_job &job, const hk_cuda_traits &device) {
   int widest = 4;
   while (form_of(job) == HK_FORM_HEADS && heads_per_slab(job, widest) > kSlabHeads) widest--;
-  int log2_lanes = 2;
-  while (log2_lanes < widest && columns_per_lane(job) << log2_lanes < job.out.width) log2_lanes++;
+  const int log2_lanes = max(log2_lanes_for(job, widest), 2);
   const int64_t degree = job.graph.num_slots / job.graph.num_rows;
   const int64_t num_slabs = hk_ceil_div(job.out.width, columns_per_lane(job) << log2_lanes);
   const int64_t num_windows = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) * num_slabs;
@@ -119,7 +116,7 @@ Schedule choose_schedule(const hk_spmm_job &job, const hk_cuda_traits &device) {
     schedule = {log2_lanes, 3, kMostWindowThreads / 4};
   } else if (degree >= kDenseDegree) {
     schedule.log2_parts = 1;
-  } else if (job.out.type != HK_F32) {
+  } else if (job.out.type != HK_F32 || hk_is_extremum(job.reduce)) {
     schedule = {log2_lanes, 2, kMostWindowThreads / 4};
   }
   // A block of the longest runs may have twice its share of the work, and no more.
@@ -164,11 +161,10 @@ hk_status gather(hk_context *context, const Sweep &sweep, int num_threads) {
 }
 
 hk_status join(hk_context *context, const Sweep &sweep) {
-  int log2_lanes = 0;
-  while (log2_lanes < kLog2JoinLanes && kQuad << log2_lanes < sweep.job.out.width) log2_lanes++;
+  const int log2_lanes = hk_log2_from(hk_ceil_div(sweep.job.out.width, kQuad), kLog2JoinLanes);
   const int64_t num_warps =
       sweep.job.runs.num_stretches * hk_ceil_div(sweep.num_columns, kQuad << log2_lanes);
-  const dim3 blocks(hk_ceil_div(num_warps, kJoinThreads / 32) + (sweep.num_balances > 0));
+  const dim3 blocks(hk_ceil_div(num_warps, kJoinThreads / 32));
   return launch(context, {blocks, kJoinThreads, 0, true},
                 hk_is_extremum(sweep.job.reduce) ? join_runs<true> : join_runs<false>, sweep,
                 log2_lanes);
@@ -194,17 +190,21 @@ hk_status find_table(hk_context *context, char *copy, Sweep *sweep) {
 }  // namespace
 
 // Tiles read ids and write results in sequence, which wins unless there is much to gather. They
-// gather misaligned halves one at a time, so there the copy pays sooner. Max and min are bound by
-// their comparisons once a slab's sources stay in the L2, as a dense graph's do.
-bool suits_runs(const hk_spmm_job &job) {
+// gather rows of odd widths an element at a time, so there the copy pays even with no locality.
+bool suits_runs(const hk_spmm_job &job, const hk_cuda_traits &device) {
   if (!job.runs.list || !hk_reads_x(job.op) || form_of(job) == HK_FORM_GENERAL) return false;
   if (job.x.num_rows == 0 || job.graph.num_rows == 0) return false;
   if (job.runs.count >= INT32_MAX || job.graph.num_slots >= INT32_MAX - 64) return false;
   const int64_t reuse = job.graph.num_slots / job.x.num_rows;
-  const bool odd_halves = job.out.type != HK_F32 && job.out.width % columns_per_lane(job) != 0;
-  if (!odd_halves && hk_is_extremum(job.reduce) && reuse >= kDenseDegree) return false;
-  return job.out.width * hk_real_bytes(job.out.type) > kNarrowRowBytes &&
-         reuse >= (odd_halves ? kMinOddHalvesReuse : kMinReuse);
+  const int64_t row_bytes = job.out.width * hk_real_bytes(job.out.type);
+  if (row_bytes <= kNarrowRowBytes) {
+    return job.runs.locality == HK_LOCAL && reuse >= kMinReuse &&
+           row_bytes >= kNarrowRowBytes / 2 && job.x.num_rows * row_bytes > device.l2_bytes;
+  }
+  const bool is_odd = row_bytes % kLaneBytes != 0;
+  if (job.runs.locality == HK_NO_GAIN && (!is_odd || job.graph.num_slots < HK_FEW_SLOTS))
+    return false;
+  return reuse >= (is_odd && job.out.type != HK_F32 ? kMinOddHalvesReuse : kMinReuse);
 }
 
 hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
@@ -214,7 +214,6 @@ hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
   sweep.log2_lanes = schedule.log2_lanes;
   sweep.log2_parts = schedule.log2_parts;
   sweep.num_blocks = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) << schedule.log2_parts;
-  sweep.shared_length = kSharedLength;
   sweep.absent = kAbsent;
   sweep.sign = hk_message_sign(&job);
   sweep.has_f32_weights = job.op != HK_MUL || job.w.type == HK_F32;
@@ -241,6 +240,7 @@ hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
 
   int64_t bytes = 0;
   hk_reserve(&bytes, sweep.num_balances * sizeof(uint64_t));
+  const int64_t verdict_at = hk_reserve(&bytes, sizeof(int));
   const int64_t values_at = hk_reserve(&bytes, pass_columns * column_partial_bytes);
   const int64_t slots_at = hk_reserve(&bytes, extremum * pass_columns * column_partial_bytes);
   const int64_t padded_columns =
@@ -251,6 +251,7 @@ hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
   char *memory = nullptr;
   HK_TRY(hk_scratch(context, bytes, &memory));
   sweep.balances = reinterpret_cast<uint64_t *>(memory);
+  sweep.is_unsound = reinterpret_cast<int *>(memory + verdict_at);
   sweep.partial_values = reinterpret_cast<float *>(memory + values_at);
   sweep.partial_slots = reinterpret_cast<int32_t *>(memory + slots_at);
 
@@ -258,6 +259,10 @@ hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job) {
     sweep.num_columns = hk_min(pass_columns, width - sweep.first_column);
     HK_TRY(find_table(context, copies ? memory + copy_at : nullptr, &sweep));
     HK_TRY(gather(context, sweep, schedule.num_threads));
+    if (sweep.num_balances > 0) {
+      HK_TRY(settle_balance(context, sweep.plan(), sweep.num_balances, sweep.balances,
+                            sweep.is_unsound));
+    }
     HK_TRY(join(context, sweep));
     sweep.num_balances = 0;
   }

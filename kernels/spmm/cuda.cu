@@ -44,9 +44,7 @@ int choose_log2_lanes(const hk_spmm_job &job, const hk_cuda_traits &device) {
   } else if (reused && overflows_l2(4)) {
     widest = 3;
   }
-  int log2_lanes = 0;
-  while (log2_lanes < widest && columns_per_lane(job) << log2_lanes < job.out.width) log2_lanes++;
-  return log2_lanes;
+  return log2_lanes_for(job, widest);
 }
 
 // Large tiles spread a block's fixed costs, but there must be enough of them to fill the device.
@@ -63,8 +61,11 @@ int choose_tile_items(const hk_spmm_job &job, const hk_cuda_traits &device, int 
       log2_lanes == 5 || (log2_lanes == 4 && blocks_per_multiprocessor(most_items) < kManyBlocks);
   int items = slow ? min(most_items, kMaxTileItems / 2) : most_items;
   // Nearby rows often share sources, which are cached only if the rows run at nearly the same time.
+  // That matters most to the jobs that have the least arithmetic for each byte.
   const int64_t row_items = num_items / hk_max(job.graph.num_rows, 1) + 1;
-  const int64_t near_items = kNearRows * (kThreads >> log2_lanes) * row_items;
+  const bool is_light = job.out.type == HK_F32 && !hk_is_extremum(job.reduce) &&
+                        job.out.width % columns_per_lane(job) == 0;
+  const int64_t near_items = kNearRows * (is_light ? 1 : 2) * (kThreads >> log2_lanes) * row_items;
   while (items > 2 * HK_PLAN_STEP && items > near_items) items /= 2;
   while (items > HK_PLAN_STEP && blocks_per_multiprocessor(items) < kEnoughBlocks) items /= 2;
   return items;
@@ -176,8 +177,9 @@ hk_status run_hot(hk_context *context, const Schedule &schedule, const Pass &pas
 hk_status hk_spmm_cuda(hk_context *context, const void *data) {
   using namespace hk::spmm;
   const auto &job = *static_cast<const hk_spmm_job *>(data);
-  if (suits_runs(job)) return reduce_by_runs(context, job);
-  const Schedule schedule = choose_schedule(job, hk_cuda_device_traits(context));
+  const hk_cuda_traits device = hk_cuda_device_traits(context);
+  if (suits_runs(job, device)) return reduce_by_runs(context, job);
+  const Schedule schedule = choose_schedule(job, device);
   Pass pass = {job, context->faults};
   pass.num_tiles = schedule.num_tiles;
   pass.tile_items = schedule.tile_items;

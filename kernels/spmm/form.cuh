@@ -2,12 +2,18 @@
 #ifndef HOPKIT_KERNELS_SPMM_FORM_CUH
 #define HOPKIT_KERNELS_SPMM_FORM_CUH
 
+#include "kernels/runtime/cuda.h"
 #include "kernels/spmm/lanes.cuh"
 
 namespace hk::spmm {
 
 inline int columns_per_lane(const hk_spmm_job &job) {
   return kLaneBytes / hk_real_bytes(job.out.type);
+}
+
+// Enough lanes for a whole row, up to `most`.
+inline int log2_lanes_for(const hk_spmm_job &job, int most) {
+  return hk_log2_from(hk_ceil_div(job.out.width, columns_per_lane(job)), most);
 }
 
 // The hot lanes keep ids and row pitches in 32 bits.
@@ -29,7 +35,7 @@ bool are_packed(const hk_spmm_job &job, const Matrices &...matrices) {
 }
 
 // Whether the job has a thorough plan, and shapes that gain from it.
-bool suits_runs(const hk_spmm_job &job);
+bool suits_runs(const hk_spmm_job &job, const hk_cuda_traits &device);
 hk_status reduce_by_runs(hk_context *context, const hk_spmm_job &job);
 
 }  // namespace hk::spmm

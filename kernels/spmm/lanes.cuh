@@ -126,7 +126,8 @@ struct GatherLane : RowLane<kType, kIsPacked> {
   using Extra = float;
   using Loaded = typename Base::Row;
   static constexpr int resident_blocks(bool extremum) {
-    return (kType == HK_F32 ? 5 : 4) - extremum - !kIsPacked;
+    if (kType == HK_F32) return extremum ? 4 : 5;
+    return kIsPacked ? (extremum ? 3 : 5) : (extremum ? 2 : 3);
   }
 
   __device__ Loaded load(const hk_spmm_job &, uint32_t id, float) const {

@@ -16,6 +16,7 @@
 namespace hk::spmm {
 
 constexpr int kMostWindowThreads = 1024;
+constexpr int kSharedLength = 64;  // from which a run is shared by a warp
 constexpr int kSlabHeads = 4;  // the most heads, each with its own weights, that a slab may touch
 
 constexpr uint32_t kAbsent = ~0u;  // the scale of a slot with no edge: a NaN that no product gives
@@ -29,7 +30,6 @@ struct Sweep {
   int32_t first_column, num_columns;  // the latter a multiple of a lane's
   int32_t log2_lanes, log2_parts;     // of a group; of a window
   int32_t num_blocks;                 // that have runs. The rest verify the plan
-  int32_t shared_length;              // from which a run is shared by a warp
   uint32_t absent;                    // kAbsent, where the compiler cannot see it
   float sign;
   bool stores_packed, has_f32_weights;
@@ -37,11 +37,12 @@ struct Sweep {
   int32_t *partial_slots;
   uint64_t *balances;
   int64_t num_balances;
+  int *is_unsound;  // the verdict on the plan
 
   __device__ int64_t partial_at(int64_t index, int32_t column) const {
     return index * num_columns + (column - first_column);
   }
-  __device__ hk_runs_job plan() const { return {job.graph, job.plan, job.runs}; }
+  __host__ __device__ hk_runs_job plan() const { return {job.graph, job.plan, job.runs}; }
 };
 
 struct alignas(16) StagedRun {
@@ -346,7 +347,7 @@ __global__ void HK_RESIDENT(kMostWindowThreads, 1)
       runs[i] = {static_cast<int32_t>(run.row), static_cast<int32_t>(run.begin), run.length,
                  run.is_whole ? -1 : static_cast<int32_t>(hk_partial_index(&job.runs, run))};
     }
-    num_shared += __syncthreads_count(run.length >= sweep.shared_length);
+    num_shared += __syncthreads_count(run.length >= kSharedLength);
   }
   admit_next_kernel();
   auto &batch = reinterpret_cast<StagedBatch<kHeads> *>(runs + num_runs)[warp];

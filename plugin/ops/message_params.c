@@ -8,14 +8,19 @@ hk_status hk_input_plan(hk_frame *frame, int param, const hk_csr *graph, hk_plan
   *plan = (hk_plan){0};
   *runs = hk_unplanned_runs(graph);
   if (!view) return HK_OK;
-  if (view->shape.num_axes != 1 || (view->num_rows != quick && view->num_rows != thorough)) {
+  const int64_t cut_off = thorough - view->num_rows;
+  const bool is_thorough = hk_in_range(cut_off, HK_NO_GAIN + 1);
+  if (view->shape.num_axes != 1 || (view->num_rows != quick && !is_thorough)) {
     return hk_fail(frame, HK_ERR_ARGUMENT,
                    "%s has shape %s; one made for this graph has shape [%" PRId64 "] or [%" PRId64
                    "]",
                    name, hk_shape_text(&view->shape).chars, quick, thorough);
   }
   *plan = (hk_plan){view->data, (uint32_t)param};
-  if (view->num_rows == thorough && view->data) *runs = hk_planned_runs(graph, plan);
+  if (is_thorough && view->data) {
+    *runs = hk_planned_runs(graph, plan);
+    runs->locality = (hk_locality)cut_off;
+  }
   return hk_require_compact(frame, name, view);
 }
 

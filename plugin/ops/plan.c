@@ -12,7 +12,9 @@ static const hk_param params[] = {
                     "graph's communities."),
 };
 static const hk_param results[] = {
-    HK_TENSOR_PARAM("plan", "uint8", 0, "Bytes with no pointers in them, valid on every device."),
+    HK_TENSOR_PARAM("plan", "uint8", 0,
+                    "Bytes with no pointers in them, valid on every device. The last says how many "
+                    "to cut off the end, for the best choice of kernels."),
 };
 
 static hk_status spmm_plan(hk_frame *frame) {

@@ -180,7 +180,8 @@ void Replan(const hk_op &op, Args &args, Choices &choose) {
                       {"effort", choose.Among({"thorough", "thorough", "quick"})}};
     const Outcome made = RunOn(kDLCPU, "spmm.plan", csr);
     if (made.status != HK_OK) continue;
-    const Array plan = choose.OneIn(8) ? made["plan"] : WithVastGain(made["plan"], csr);
+    Array plan = choose.OneIn(8) ? made["plan"] : WithVastGain(made["plan"], csr);
+    if (choose.OneIn(4)) plan = CutShort(plan, plan.bytes.back());
     args.Set(name, {plan, NewLayout(plan, choose)});
   }
 }

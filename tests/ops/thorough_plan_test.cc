@@ -25,6 +25,13 @@ const Graph &TestGraph() {
   return graph;
 }
 
+Graph Band(int64_t num_rows, int64_t degree) {
+  Graph band = FromDegrees("a band", IdList(num_rows, degree), num_rows);
+  for (int64_t slot = 0; slot < band.num_slots(); slot++)
+    band.indices[slot] = std::clamp<int64_t>(slot / degree + slot % degree - 3, 0, num_rows - 1);
+  return band;
+}
+
 int64_t ListOffset(const Graph &graph) { return RunListOffset(PlanArgs(graph)); }
 
 // The row of each run, until every row has appeared.
@@ -75,13 +82,42 @@ TEST_P(ThoroughPlan, FindsCommunitiesThatTheIdsHide) {
 }
 
 TEST_P(ThoroughPlan, KeepsAnOrderThatItCannotImprove) {
-  Graph band = FromDegrees("a band", IdList(6000, 6), 6000);
-  const Graph uniform = FromDegrees("uniform", IdList(6000, 60), 6000);
-  for (int64_t slot = 0; slot < band.num_slots(); slot++)
-    band.indices[slot] = std::clamp<int64_t>(slot / 6 + slot % 6 - 3, 0, 5999);
-  for (const Graph &graph : {band, uniform, FromDegrees("not square", IdList(6000, 6), 900)}) {
+  for (const Graph &graph : {Band(6000, 6), FromDegrees("uniform", IdList(6000, 60), 6000),
+                             FromDegrees("not square", IdList(6000, 6), 900)}) {
     const IdList rows = ListedRows(graph, Plan(graph));
     EXPECT_TRUE(std::is_sorted(rows.begin(), rows.end())) << graph.name;
+  }
+}
+
+TEST_P(ThoroughPlan, EndsWithHowLocalTheGraphIs) {
+  constexpr int64_t kRows = 20000, kDegree = 53;  // just over 2^20 slots
+  const IdList degrees(kRows, kDegree);
+  EXPECT_EQ(MadePlan(FromDegrees("uniform", degrees, kRows)).bytes.back(), 2);
+  EXPECT_EQ(MadePlan(Band(kRows, kDegree - 1)).bytes.back(), 2);
+  EXPECT_EQ(MadePlan(Band(kRows, kDegree)).bytes.back(), 0);  // most ends are near in any order
+  EXPECT_EQ(MadePlan(Band(2 * kRows, kDegree)).bytes.back(), 1);
+  EXPECT_EQ(MadePlan(FromDegrees("not square", degrees, 900)).bytes.back(), 0);
+  for (const Graph &graph : GraphShapes())
+    EXPECT_EQ(Run("spmm.plan", PlanArgs(graph))["plan"].bytes.back(), 0) << graph.name;
+}
+
+TEST_P(ThoroughPlan, MayBeCutShortByUpToTwoBytes) {
+  const Array plan = Plan(TestGraph());
+  for (int64_t width : {16, 20, 21}) {
+    const Args args = CsrArgs(TestGraph(), {"mul", "sum", {width}});
+    for (int count : {1, 2}) EXPECT_TRUE(IsRight(args.With("plan", CutShort(plan, count))));
+    EXPECT_TRUE(Refused(Spmm(args.With("plan", CutShort(plan, 3))), HK_ERR_ARGUMENT, "plan"));
+  }
+}
+
+// A GPU follows the plan for narrow rows only where the sources outgrow its L2.
+TEST_P(ThoroughPlan, GivesRightResultsForNarrowRowsOfHugeSources) {
+  const Graph graph = Band(1 << 20, 20);
+  const Array plan = MadePlan(graph);
+  ASSERT_EQ(plan.bytes.back(), 1);
+  for (const char *reduce : {"sum", "max"}) {
+    const Args args = CsrArgs(graph, {"mul", reduce, {16}});
+    EXPECT_TRUE(SameBits(Spmm(args.With("plan", CutShort(plan, 1))), Spmm(args))) << reduce;
   }
 }
 

@@ -28,7 +28,8 @@ X = np.random.default_rng(1).standard_normal((NUM_NODES, 2, 32)).astype(np.float
 
 def plan_of(graph, effort):
     graph = graph.to(X)
-    return hopkit.call("spmm.plan", graph.indptr, graph.indices, graph.num_cols, effort=effort).plan
+    plan = hopkit.call("spmm.plan", graph.indptr, graph.indices, graph.num_cols, effort=effort).plan
+    return plan[: len(plan) - int(plan[-1])]
 
 
 def assert_thorough(graph):

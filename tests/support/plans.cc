@@ -14,4 +14,10 @@ Array WithVastGain(Array plan, const Args &args) {
   return plan;
 }
 
+Array CutShort(Array plan, int64_t count) {
+  plan.shape[0] -= count;
+  plan.bytes.resize(plan.shape[0]);
+  return plan;
+}
+
 }  // namespace hktest

@@ -13,6 +13,9 @@ int64_t RunListOffset(const Args &args);
 // A quick plan is left as it is.
 Array WithVastGain(Array plan, const Args &args);
 
+// The plan without its last `count` bytes.
+Array CutShort(Array plan, int64_t count);
+
 }  // namespace hktest
 
 #endif  // HOPKIT_TESTS_SUPPORT_PLANS_H
