@@ -26,7 +26,7 @@ import hopkit
 import workloads
 from hopkit.torch import GATConv
 from hopkit.torch._convolutions import with_a_loop_on_each_row
-from hopkit.torch._scores import node_scores
+from hopkit.torch._scores import with_node_scores
 from report import Row, build_graph, describe_machine, parse_options, print_table, require
 from timing import median_call_ms
 
@@ -111,7 +111,7 @@ def compare(
 
 def unfused_gat(layer: GATConv, graph: hopkit.Graph, x: Any) -> Any:
     edges, h = with_a_loop_on_each_row(graph), layer.lin(x).unflatten(1, (HEADS, WIDTH))
-    sources, destinations = node_scores(h, layer.att_src, layer.att_dst)
+    h, sources, destinations = with_node_scores(h, layer.att_src, layer.att_dst)
     if graph.num_rows != graph.num_cols:
         destinations = destinations[: graph.num_rows]
     scores = hopkit.sddmm(edges, sources, destinations, "add")

@@ -8,7 +8,9 @@ The step is cut off after sampling, after a forward pass under no_grad, after on
 the gradient, and at its end. Each is timed from an idle GPU with an empty L2, so the host's time
 counts, and a part is the difference between two of them. "Eager" has exact sizes, for which it
 waits. "Padded" has capacities half as large again as the largest of eight other batches needs, and
-"replayed" is that as a CUDA graph. All are compared with a reference in plain torch.
+"replayed" is that as a CUDA graph. "One thread" keeps torch from handing the backward pass to a
+thread of its own, which a whole step pays for once, with or without hopkit. All are compared
+with a reference in plain torch.
 """
 
 from __future__ import annotations
@@ -153,6 +155,9 @@ def main() -> None:
         padded = partial(case.padded, torch.tensor([KEY], device=options.device), room)
         rows += [measure(name, "eager", case, case.exact), measure(name, "padded", case, padded)]
         if options.device == "cuda":
+            with torch.autograd.set_multithreading_enabled(False):
+                rows.append(measure(name, "eager, one thread", case, case.exact))
+                rows.append(measure(name, "padded, one thread", case, padded))
             rows.append(measure(name, "replayed", case, padded))
         sizes = [(block.graph.num_cols, block.graph.num_edges) for block in case.exact()]
         print(f"{name}: the blocks' sources and edges are {sizes}")

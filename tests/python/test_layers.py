@@ -464,6 +464,18 @@ def test_a_result_may_be_changed_in_place(name):
     assert_close(found, with_gradients(layer(graph, x).relu(), layer, x))
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_gats_backward_pass_writes_to_nothing_of_the_callers(bias):
+    layer, (graph, x, _) = GATConv(IN, 3, 2, bias=bias), make_inputs("cpu")
+    out = layer(graph, x)
+    grads = torch.randn(2, *out.shape)
+    given = grads.clone()
+    apart = [torch.autograd.grad(out, x, grad, retain_graph=True)[0] for grad in given]
+    assert torch.equal(given, grads)
+    assert_close(torch.autograd.grad(out, x, given[0], create_graph=True)[0], apart[0])
+    assert_close(torch.autograd.grad(out, x, given, is_grads_batched=True)[0], torch.stack(apart))
+
+
 @on_both
 def test_gat_has_second_derivatives_under_dropout(host):
     layer = make_layer("gat", host.device, torch.float64)

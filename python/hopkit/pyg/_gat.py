@@ -21,7 +21,7 @@ from hopkit._adapter import Uncovered
 from hopkit.pyg._adjacency import Adjacency, Shape, aggregate, convert, shape_of
 from hopkit.pyg._coverage import has_hooks, reducer_of, require, require_values
 from hopkit.pyg._state import ADAPTER
-from hopkit.torch._scores import node_scores
+from hopkit.torch._scores import with_node_scores
 
 _Stock: Any = torch_geometric.nn.GATConv
 _stock_forward = _Stock.forward
@@ -51,26 +51,26 @@ def _graph_of(
     return graph if by_edge else graph.in_slot_order()
 
 
-def _scores(layer: Any, graph: Graph, of_sources: Tensor, of_targets: Any) -> list[Tensor]:
-    """Those of the sources and of the destinations, in the type of PyG's products."""
+def _with_scores(layer: Any, graph: Graph, of_sources: Tensor, of_targets: Any) -> list[Tensor]:
+    """`of_sources`, its scores and those of the destinations, in the type of PyG's products."""
     dtype = torch.promote_types(of_sources.dtype, layer.att_src.dtype)
 
     def of(h: Tensor, *attentions: Tensor) -> list[Tensor]:
         with torch._C._DisableAutocast():
-            return node_scores(h.to(dtype), *(each.to(dtype) for each in attentions))
+            return with_node_scores(h.to(dtype), *attentions)
 
     if of_targets is of_sources:
         return of(of_sources, layer.att_src, layer.att_dst)
-    (by_source,) = of(of_sources, layer.att_src)
+    h, by_source = of(of_sources, layer.att_src)
     if of_targets is None:
-        return [by_source, by_source.new_zeros((graph.num_rows, layer.heads))]
-    return [by_source, *of(of_targets, layer.att_dst)]
+        return [h, by_source, by_source.new_zeros((graph.num_rows, layer.heads))]
+    return [h, by_source, of(of_targets, layer.att_dst)[1]]
 
 
-def _fused(layer: Any, graph: Graph, of_sources: Tensor, by_node: list[Tensor]) -> Tensor:
+def _fused(layer: Any, graph: Graph, h: Tensor, by_node: list[Tensor]) -> Tensor:
     options = {"slope": layer.negative_slope, "dropout": layer.dropout if layer.training else 0.0}
     with torch._C._DisableAutocast():
-        out = hopkit.gat_attention(graph, of_sources.to(by_node[0].dtype), *by_node, **options)
+        out = hopkit.gat_attention(graph, h, *by_node, **options)
     # The gradient reads `out`, and the caller may write to what it gets.
     return out.clone() if layer.concat and layer.bias is None and out.requires_grad else out
 
@@ -121,12 +121,12 @@ def _forward(
     of_sources = of_targets = in_heads(layer.lin_src, sources)
     if targets is not sources or layer.lin is None:
         of_targets = None if targets is None else in_heads(layer.lin_dst, targets)
-    by_node = _scores(layer, graph, of_sources, of_targets)
+    h, *by_node = _with_scores(layer, graph, of_sources, of_targets)
     if by_edge or reduce != "sum":
         shares = _shares(layer, graph, by_node, edge_attr)
-        out = aggregate(graph, of_sources, shares[:, :, None], reduce, 0)
+        out = aggregate(graph, h.to(of_sources.dtype), shares[:, :, None], reduce, 0)
     else:
-        out = _fused(layer, graph, of_sources, by_node)
+        out = _fused(layer, graph, h, by_node)
     out = out.flatten(1) if layer.concat else out.mean(1)
     if layer.res is not None and targets is not None:
         out = out + layer.res(targets)

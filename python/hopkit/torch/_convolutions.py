@@ -21,7 +21,7 @@ from hopkit import Graph
 from hopkit._graph import meet
 from hopkit._messages import Reduce
 from hopkit.torch._constants import Constant
-from hopkit.torch._scores import node_scores
+from hopkit.torch._scores import with_node_scores
 
 
 class SparseFeatures(NamedTuple):
@@ -155,7 +155,7 @@ class GATConv(nn.Module):
     def forward(self, graph: Graph, x: Features, w: Tensor | None = None) -> Tensor:
         graph, w = _checked(graph, x, w, self.lin)
         h = _project(x, self.lin).unflatten(1, self.att_src.shape[1:])
-        sources, destinations = node_scores(h, self.att_src, self.att_dst)
+        h, sources, destinations = with_node_scores(h, self.att_src, self.att_dst)
         if graph.num_rows != graph.num_cols:
             destinations = destinations[: graph.num_rows]
         if w is None:

@@ -21,7 +21,7 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _MAX_DEGREE_TO_LOOK_UP = 32
 
 
-def _is_unwatched(*tensors: Array) -> bool:
+def is_unwatched(*tensors: Array) -> bool:
     """Whether nothing in torch needs to see an op on these."""
     if (
         torch.compiler.is_compiling()
@@ -44,7 +44,7 @@ def _is_unwatched(*tensors: Array) -> bool:
 
 def covers(graph: Graph, x: Array, w: Array, op: str | None, reduce: str) -> bool:
     return (
-        _is_unwatched(graph.indptr, x, w)
+        is_unwatched(graph.indptr, x, w)
         and x is not None
         and reduce in ("sum", "mean")
         and (op is None or op == ("copy_lhs" if w is None else "mul"))
@@ -53,12 +53,17 @@ def covers(graph: Graph, x: Array, w: Array, op: str | None, reduce: str) -> boo
     )
 
 
-def _shares(graph: Graph, x: Array) -> Array:
-    """What each of a row's edges has of its mean."""
+def _shares(graph: Graph, x: Array, *, of_edges_only: bool) -> Array:
+    """What each of a row's edges has of its mean. For a block, each op here takes the host long."""
     dtype = torch.promote_types(x.dtype, torch.float32)
-    return graph.memo(
-        ("hopkit.shares", dtype), lambda: graph.indptr.diff().to(dtype).clamp_(min=1).reciprocal_()
-    )
+
+    def make() -> Array:
+        degrees = graph.indptr.diff()
+        if of_edges_only and dtype == torch.get_default_dtype():
+            return degrees.reciprocal()  # no edge looks up an empty row's infinity
+        return degrees.to(dtype).clamp_(min=1).reciprocal_()
+
+    return graph.memo(("hopkit.shares", dtype, of_edges_only), make)
 
 
 class HopkitSum(torch.autograd.Function):
@@ -67,10 +72,12 @@ class HopkitSum(torch.autograd.Function):
         arrays = tuple(graph._operands().values())
         out = aggregate(call, arrays, x, w, None, reduce)
         indptr, indices, edge_ids, plan, w = _constants.on_transpose(arrays, graph.transpose(), w)
-        shares = _shares(graph, x) if reduce == "mean" else None
         is_sparse = graph.num_edges < _MAX_DEGREE_TO_LOOK_UP * graph.num_rows
-        if shares is not None and w is None and is_sparse and indices.dtype == indptr.dtype:
-            edge_ids, w, shares = indices, shares, None
+        shares = None
+        if reduce == "mean" and w is None and is_sparse and indices.dtype == indptr.dtype:
+            edge_ids, w = indices, _shares(graph, x, of_edges_only=True)
+        elif reduce == "mean":
+            shares = _shares(graph, x, of_edges_only=False)
         ctx.save_for_backward(indptr, indices, edge_ids, plan, w, shares)
         return out
 
@@ -79,7 +86,7 @@ class HopkitSum(torch.autograd.Function):
         *reverse, w, shares = ctx.saved_tensors
         if shares is not None:
             grad = (grad * shares.view(-1, *[1] * (grad.ndim - 1))).to(grad.dtype)
-        if needs_grad(grad) or not _is_unwatched(grad):
+        if needs_grad(grad) or not is_unwatched(grad):
             return _ops.spmm(*reverse, grad, w, None, "sum", "zero"), None, None, None
         return aggregate(call, reverse, grad, w, None), None, None, None
 
