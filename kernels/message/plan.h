@@ -33,8 +33,8 @@ enum { HK_PLAN_STEP = 256, HK_FINGERPRINT_SAMPLES = 128 };
 // Every plan ends in a count, whose last byte is 0 unless the host is to cut it short (runs.h).
 enum { HK_STAMP_FORMAT, HK_STAMP_FINGERPRINT, HK_STAMP_ROWS, HK_STAMP_SLOTS, HK_STAMP_WORDS };
 
-// "hkplan01" in little-endian order. Change it with the layout or the fingerprint.
-#define HK_PLAN_FORMAT INT64_C(0x31306e616c706b68)
+// "hkplan02" in little-endian order. Change it with the layout or the fingerprint.
+#define HK_PLAN_FORMAT INT64_C(0x32306e616c706b68)
 
 HK_SHARED int64_t hk_num_items(const hk_csr *graph) { return graph->num_rows + graph->num_slots; }
 

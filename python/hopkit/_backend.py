@@ -57,6 +57,11 @@ class Backend:
         """What must be entered for `xp` to work on the device of `like`."""
         return nullcontext()
 
+    def cut_short(self, plan: Array) -> Array:
+        """By as many bytes as its last says, which tells the ops what the planner found."""
+        with self.scope(plan):
+            return plan[: len(plan) - int(plan[-1])]
+
     def cast(self, array: Array, dtype: Any) -> Array:
         return array.astype(dtype)
 

@@ -57,10 +57,7 @@ class Graph:
     def _make_plan(self, effort: Effort) -> Array:
         csr = {"indptr": self._indptr, "indices": self._indices, "num_cols": self._num_cols}
         plan = self._backend.call("spmm.plan", **csr, effort=effort).plan
-        if effort == "quick":
-            return plan
-        with self._backend.scope(plan):  # its length then tells the ops what the planner found
-            return plan[: len(plan) - int(plan[-1])]
+        return plan if effort == "quick" else self._backend.cut_short(plan)
 
     def _planned(self, effort: Effort = "quick") -> Graph:
         self._plan, self._effort = self._make_plan(effort), effort

@@ -112,6 +112,7 @@ TEST_P(ThoroughPlan, MayBeCutShortByUpToTwoBytes) {
 
 // A GPU follows the plan for narrow rows only where the sources outgrow its L2.
 TEST_P(ThoroughPlan, GivesRightResultsForNarrowRowsOfHugeSources) {
+  if (device() == kDLCPU) GTEST_SKIP() << "the CPU does not choose by the plan's length";
   const Graph graph = Band(1 << 20, 20);
   const Array plan = MadePlan(graph);
   ASSERT_EQ(plan.bytes.back(), 1);

@@ -1,5 +1,6 @@
 """hopkit.torch's layers, against dense formulas and PyG, and under torch's transformations."""
 
+import contextlib
 import copy
 import gc
 import weakref
@@ -10,6 +11,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import hopkit
 from hopkit import Graph
@@ -446,6 +448,23 @@ def test_selective_checkpointing_works_on_a_new_graph(name):
         context_fn=lambda: checkpoints.create_selective_checkpoint_contexts(saved),
     )
     assert_close(with_gradients(out, layer, x), with_gradients(layer(graph, x), layer, x))
+
+
+@main_layers
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpoint_may_be_watched_in_one_pass_only(name, watched):
+    def watching(part):
+        return FlopCounterMode(display=False) if part == watched else contextlib.nullcontext()
+
+    if not hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):
+        pytest.skip("this torch does not tell when a checkpoint is recording")
+    layer, (graph, x, _) = make_layer(name, "cpu"), make_inputs("cpu")
+    expected = with_gradients(layer(graph, x), layer, x)
+    with watching("forward"):
+        out = torch.utils.checkpoint.checkpoint(lambda x: layer(graph, x), x, use_reentrant=False)
+    with watching("backward"):
+        out.sum().backward(retain_graph=True)
+    assert_close(with_gradients(out, layer, x), expected)
 
 
 @on_both

@@ -164,6 +164,14 @@ def test_jit_hands_the_plans_to_every_op(host, is_argument):
         jax.jit(Graph.with_thorough_plan)(quick)
 
 
+@on("jax-cpu", "jax-cuda")
+def test_planning_passes_jaxs_transfer_guard(host):
+    graph = make_graph(host).with_thorough_plan()
+    with host.module.transfer_guard("disallow"):
+        transpose = graph.transpose()
+    assert_thorough(transpose)
+
+
 @on("torch-cpu", "torch-cuda")
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
 def test_pygs_layers_can_ask_for_it(host, name, monkeypatch):

@@ -67,6 +67,10 @@ class JaxBackend(Backend):
         with _at_once_unless_traced(like), _keeping(like.dtype):
             yield
 
+    def cut_short(self, plan: Array) -> Array:
+        with jax.transfer_guard("allow"):
+            return super().cut_short(plan)
+
     def cast(self, array: Array, dtype: Any) -> Array:
         with _keeping(dtype):
             return array.astype(dtype)

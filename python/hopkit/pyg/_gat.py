@@ -21,7 +21,7 @@ from hopkit._adapter import Uncovered
 from hopkit.pyg._adjacency import Adjacency, Shape, aggregate, convert, shape_of
 from hopkit.pyg._coverage import has_hooks, reducer_of, require, require_values
 from hopkit.pyg._state import ADAPTER
-from hopkit.torch._scores import with_node_scores
+from hopkit.torch._scores import node_scores, with_node_scores
 
 _Stock: Any = torch_geometric.nn.GATConv
 _stock_forward = _Stock.forward
@@ -54,17 +54,13 @@ def _graph_of(
 def _with_scores(layer: Any, graph: Graph, of_sources: Tensor, of_targets: Any) -> list[Tensor]:
     """`of_sources`, its scores and those of the destinations, in the type of PyG's products."""
     dtype = torch.promote_types(of_sources.dtype, layer.att_src.dtype)
-
-    def of(h: Tensor, *attentions: Tensor) -> list[Tensor]:
-        with torch._C._DisableAutocast():
-            return with_node_scores(h.to(dtype), *attentions)
-
-    if of_targets is of_sources:
-        return of(of_sources, layer.att_src, layer.att_dst)
-    h, by_source = of(of_sources, layer.att_src)
-    if of_targets is None:
-        return [h, by_source, by_source.new_zeros((graph.num_rows, layer.heads))]
-    return [h, by_source, of(of_targets, layer.att_dst)[1]]
+    with torch._C._DisableAutocast():
+        if of_targets is of_sources:
+            return with_node_scores(of_sources.to(dtype), layer.att_src, layer.att_dst)
+        h, by_source = with_node_scores(of_sources.to(dtype), layer.att_src)
+        if of_targets is None:
+            return [h, by_source, by_source.new_zeros((graph.num_rows, layer.heads))]
+        return [h, by_source, *node_scores(of_targets.to(dtype), layer.att_dst)]
 
 
 def _fused(layer: Any, graph: Graph, h: Tensor, by_node: list[Tensor]) -> Tensor:

@@ -19,10 +19,15 @@ from hopkit.torch._autograd import needs_grad
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # Below this mean degree, looking a share up for each edge costs less than a pass over the gradient.
 _MAX_DEGREE_TO_LOOK_UP = 32
+# Older versions of torch do not tell.
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
 
 
 def is_unwatched(*tensors: Array) -> bool:
-    """Whether nothing in torch needs to see an op on these."""
+    """Whether nothing in torch needs to see an op on these.
+
+    A checkpoint's hooks count, since its second run must save the same tensors, whoever watches.
+    """
     if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
@@ -30,6 +35,7 @@ def is_unwatched(*tensors: Array) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or torch.autograd.forward_ad._current_level >= 0
+        or _saving_hooks(True)
     ):
         return False
     for tensor in tensors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,14 +37,19 @@ class HopkitScores(torch.autograd.Function):
         return add(grad_h.reshape(rows), grad, blocks).view(h.shape), grad_blocks
 
 
-def with_node_scores(h: Tensor, *attentions: Tensor) -> list[Tensor]:
-    """`h`, [nodes, heads, width], and `(h * a).sum(2)` for each `a`, [1, heads, width].
-
-    The `h` that comes back is only for ops whose gradient is a new tensor, which gets overwritten.
-    """
+def _blocks(h: Tensor, attentions: Sequence[Tensor]) -> Tensor:
     # Under autocast, the CPU's cat refuses the other type of half.
     stacked = torch.cat([each.to(h.dtype) for each in attentions])
-    blocks = torch.diag_embed(stacked.transpose(1, 2), dim1=1, dim2=2).flatten(2).flatten(0, 1)
-    if is_unwatched(h, blocks) and needs_grad(h):
-        return list(HopkitScores.apply(h, blocks))
-    return [h, *_scores(h, blocks)]
+    return torch.diag_embed(stacked.transpose(1, 2), dim1=1, dim2=2).flatten(2).flatten(0, 1)
+
+
+def node_scores(h: Tensor, *attentions: Tensor) -> list[Tensor]:
+    """`(h * a).sum(2)` for each `a`, [1, heads, width], where `h` is [nodes, heads, width]."""
+    return _scores(h, _blocks(h, attentions))
+
+
+def with_node_scores(h: Tensor, *attentions: Tensor) -> list[Tensor]:
+    """`h` and those. This `h` is only for ops whose gradient is a new tensor, to be overwritten."""
+    if is_unwatched(h, *attentions) and needs_grad(h):
+        return list(HopkitScores.apply(h, _blocks(h, attentions)))
+    return [h, *node_scores(h, *attentions)]
