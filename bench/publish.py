@@ -26,14 +26,14 @@ import chart
 ROOT = Path(__file__).resolve().parents[1]
 PAGE, README, CHART = ROOT / "docs/benchmarks.md", ROOT / "README.md", ROOT / "docs/speed.svg"
 DATA = Path(os.environ.get("HOPKIT_SHARED", ROOT.parent / "shared")) / "data"
-CARDS = ("H100", "H200")  # each has its own main section
+CARD = "H100"  # of the main section, whose recorded peers are from that model too
 REAL = ("pubmed", "facebook_pages", "github", "squirrel", "gowalla", "mesh_4elt")
 
 _FEW = ("--sums-only", "--types", "f32", "--widths")
 _THREADS = ("--device", "cpu", "--threads")
 _CPU_SUMS = ("spmm", "--widths", "16", "64", "128", "256", *_THREADS)
 GPU_SECTIONS = {
-    **dict.fromkeys(CARDS, ("spmm",)),
+    CARD: ("spmm",),
     "smaller graphs": ("spmm", "--scale", "0.3", "--seed", "1", *_FEW, "16", "128"),
     "larger graphs": ("spmm", "--scale", "2", "--seed", "2", *_FEW, "128"),
     "uniform graph": ("spmm", "--graphs", "uniform", "--widths", "16", "47", "128"),
@@ -58,13 +58,12 @@ SECTIONS = GPU_SECTIONS | {
 
 # A label, and the section, the title's start and the column of the speed-ups that it sums up.
 HEADLINES = (
-    ("Weighted sum, H200, over cuSPARSE", "H200", "Weighted sum", "speed-up"),
-    ("Weighted sum, H100, over cuSPARSE", "H100", "Weighted sum:", "speed-up"),
-    ("The same, H100, with only a quick plan", "H100", "Weighted sum in f32", "speed-up"),
+    ("Weighted sum, H100, over cuSPARSE", "H100", "Weighted sum", "speed-up"),
+    ("The same, with only a quick plan", "H100", "Weighted sum", "speed-up, quick plan"),
     ("Max with winners, H100, over DGL or torch", "H100", "Max", "speed-up"),
     ("8 heads of 16, H100, over DGL or cuSPARSE", "H100", "Sum of", "speed-up"),
     (
-        "GAT layer with gradients, GPU, over PyG",
+        "GAT layer with gradients, H100, over PyG",
         "attention",
         "The same layer",
         "speed-up, thorough",
@@ -125,12 +124,11 @@ def list_losses() -> str:
 
 
 def headline_series() -> dict[str, list[float]]:
-    return {
-        label: [float(row[column]) for row in rows]
-        for label, name, start, column in HEADLINES
-        for title, rows in read_tables(name).items()
-        if title.startswith(start)
-    }
+    series = {}
+    for label, name, start, column in HEADLINES:
+        (rows,) = (rows for title, rows in read_tables(name).items() if title.startswith(start))
+        series[label] = [float(row[column]) for row in rows]
+    return series
 
 
 def summarise() -> None:
@@ -151,8 +149,8 @@ def can_run(name: str) -> bool:
         return int(SECTIONS[name][-1]) <= len(os.sched_getaffinity(0))
     if not torch.cuda.is_available():
         return False
-    if name in CARDS:
-        return name in torch.cuda.get_device_name()
+    if name in (CARD, "attention"):  # the headlines name the card
+        return CARD in torch.cuda.get_device_name()
     return name != "real graphs" or DATA.is_dir()
 
 

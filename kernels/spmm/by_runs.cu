@@ -6,10 +6,11 @@
 namespace hk::spmm {
 namespace {
 
-// Measured on an H200.
+// Measured on an H100 and an H200.
 constexpr int kMinReuse = 20, kMinOddHalvesReuse = 8;  // slots per source
 constexpr int kSparseDegree = 32, kDenseDegree = 128;
 constexpr int kNarrowRowBytes = 64;
+constexpr int kManyWindows = 16;  // for each multiprocessor
 constexpr int kScratchBudgets = 10;
 constexpr int kMaxLog2Parts = 5;
 constexpr int kLineBytes = 128;
@@ -104,16 +105,21 @@ int heads_per_slab(const hk_spmm_job &job, int log2_lanes) {
 
 // Large blocks share more of their sources through the L1. A dense graph's windows are halved, so
 // that the last blocks end sooner, and a sparse graph's have too little work for a large block.
+// Plain sums on a dense graph are bound by the L2, so narrow slabs pay: the L1 holds more of them.
 Schedule choose_schedule(const hk_spmm_job &job, const hk_cuda_traits &device) {
-  int widest = 4;
+  const int64_t degree = job.graph.num_slots / job.graph.num_rows;
+  const bool is_bound_by_l2 = degree >= kDenseDegree && is_light(job) &&
+                              form_of(job) == HK_FORM_GATHER &&
+                              job.out.width * hk_real_bytes(job.out.type) >= 2 * kLineBytes;
+  int widest = is_bound_by_l2 ? 3 : 4;
   while (form_of(job) == HK_FORM_HEADS && heads_per_slab(job, widest) > kSlabHeads) widest--;
   const int log2_lanes = max(log2_lanes_for(job, widest), 2);
-  const int64_t degree = job.graph.num_slots / job.graph.num_rows;
   const int64_t num_slabs = hk_ceil_div(job.out.width, columns_per_lane(job) << log2_lanes);
   const int64_t num_windows = hk_ceil_div(job.runs.count, HK_WINDOW_RUNS) * num_slabs;
   Schedule schedule = {log2_lanes, 0, kMostWindowThreads};
   if (degree < kSparseDegree || num_windows < device.num_multiprocessors) {
-    schedule = {log2_lanes, 3, kMostWindowThreads / 4};
+    const bool has_many = num_windows >= kManyWindows * device.num_multiprocessors;
+    schedule = {log2_lanes, has_many ? 1 : 3, kMostWindowThreads / 4};
   } else if (degree >= kDenseDegree) {
     schedule.log2_parts = 1;
   } else if (job.out.type != HK_F32 || hk_is_extremum(job.reduce)) {

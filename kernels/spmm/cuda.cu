@@ -61,11 +61,10 @@ int choose_tile_items(const hk_spmm_job &job, const hk_cuda_traits &device, int 
       log2_lanes == 5 || (log2_lanes == 4 && blocks_per_multiprocessor(most_items) < kManyBlocks);
   int items = slow ? min(most_items, kMaxTileItems / 2) : most_items;
   // Nearby rows often share sources, which are cached only if the rows run at nearly the same time.
-  // That matters most to the jobs that have the least arithmetic for each byte.
   const int64_t row_items = num_items / hk_max(job.graph.num_rows, 1) + 1;
-  const bool is_light = job.out.type == HK_F32 && !hk_is_extremum(job.reduce) &&
-                        job.out.width % columns_per_lane(job) == 0;
-  const int64_t near_items = kNearRows * (is_light ? 1 : 2) * (kThreads >> log2_lanes) * row_items;
+  const bool needs_near = is_light(job) && job.out.width % columns_per_lane(job) == 0;
+  const int64_t near_items =
+      kNearRows * (needs_near ? 1 : 2) * (kThreads >> log2_lanes) * row_items;
   while (items > 2 * HK_PLAN_STEP && items > near_items) items /= 2;
   while (items > HK_PLAN_STEP && blocks_per_multiprocessor(items) < kEnoughBlocks) items /= 2;
   return items;

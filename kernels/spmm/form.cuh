@@ -27,6 +27,11 @@ inline hk_form form_of(const hk_spmm_job &job) {
   return stages_edges && job.w.num_rows >= UINT32_MAX ? HK_FORM_GENERAL : form;
 }
 
+// Whether it has little arithmetic for each byte, and so depends most on the caches.
+inline bool is_light(const hk_spmm_job &job) {
+  return job.out.type == HK_F32 && !hk_is_extremum(job.reduce);
+}
+
 // Whether every row of these matrices, of the job's width, is made of aligned 16-byte pieces.
 template <typename... Matrices>
 bool are_packed(const hk_spmm_job &job, const Matrices &...matrices) {

@@ -171,6 +171,11 @@ TEST_P(ThoroughPlan, GivesRightResultsForEveryWidthTypeAndReducer) {
   }
 }
 
+TEST_P(ThoroughPlan, GivesRightResultsInTheNarrowSlabsOfADenseGraph) {
+  const Graph graph = FromDegrees("dense", IdList(300, 140), 300);
+  for (int64_t width : {64, 75}) EXPECT_TRUE(IsRight(Planned(graph, {"mul", "sum", {width}})));
+}
+
 TEST_P(ThoroughPlan, GivesRightResultsForHeadsAndOtherOps) {
   const SpmmCase specs[] = {
       {"mul", "sum", {8, 16}, {8, 1}},

@@ -9,6 +9,11 @@ from hosts import HOSTS
 collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_distributed*.py"]
 
 
+def pytest_collection_modifyitems(items):
+    """Once JAX has used a GPU, a thread of it polls the streams, which spoils torch's captures."""
+    items.sort(key=lambda item: "jax" in item.nodeid)
+
+
 @pytest.fixture
 def host(request, unavailable):
     """An array library on a device; `hosts.on` chooses which."""
