@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import importlib.util
+import signal
 import textwrap
 
 import hopkit
@@ -46,4 +47,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     raise SystemExit(main())

@@ -26,6 +26,16 @@ def test_it_describes_the_installation_and_checks_five_families():
     assert (text.count("ok on cpu"), text.count("on cuda")) == (5, 0)
 
 
+def test_it_ends_quietly_when_its_reader_has_gone():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        ended = subprocess.run(
+            [sys.executable, "-m", "hopkit"], stdout=pipe, stderr=subprocess.PIPE, check=False
+        )
+    assert ended.returncode != 0 and b"Traceback" not in ended.stderr
+
+
 @pytest.mark.gpu
 def test_it_checks_the_gpu(torch_cuda):
     assert report().count("ok on cuda") == 5
