@@ -22,6 +22,7 @@ import torch
 import cusparse
 import hopkit
 import workloads
+from hopkit.torch._backend import BACKEND
 from report import Row, build_graph, describe_machine, parse_options, print_table, require
 from timing import Work, copy_bytes_per_ms, median_ms, once_ms
 
@@ -240,7 +241,7 @@ def make_case(name: str, options: argparse.Namespace) -> Case:
     plans = [plan().plan]
     for _ in range(2 if options.device == "cuda" else 1):  # the first run fills torch's allocator
         plan_ms = once_ms(options.device, lambda: plans.append(plan(effort="thorough").plan))
-    thorough = plans[-1][: len(plans[-1]) - int(plans[-1][-1])]
+    thorough = BACKEND.cut_short(plans[-1])
     return Case(Path(name).stem, graph, workloads.weights(graph), plans[0], thorough, plan_ms)
 
 

@@ -1,8 +1,8 @@
 // g-SDDMM on CUDA: chooses the kind of access, the lanes, the parts and the bands, and launches
 // dot.cuh or apply.cuh.
 #include <utility>
-#include "kernels/runs/audit.cuh"
 
+#include "kernels/runs/audit.cuh"
 #include "kernels/sddmm/apply.cuh"
 #include "kernels/sddmm/dot.cuh"
 
